@@ -1,0 +1,1 @@
+"""The edges: wire formats, Kafka, files, RocksDB and HTTP."""

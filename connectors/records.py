@@ -1,0 +1,72 @@
+"""What an input record turns out to be, once decoded. The field order is a stored format: only append to it."""
+
+from enum import IntEnum
+from typing import Any
+
+from msgspec import Struct
+
+USER = "u:"
+VISITOR = "a:"
+
+
+class Kind(IntEnum):
+    CLICK = 0
+    CART = 1
+    PURCHASE = 2
+    RATING = 3
+    UNCART = 4
+    REFUND = 5
+    SEARCH = 6
+    IMPRESSION = 7
+    FORGET = 8
+
+
+TRIGGERS = frozenset({Kind.CLICK, Kind.CART, Kind.PURCHASE, Kind.RATING})
+
+
+class Event(Struct, array_like=True, omit_defaults=True, gc=False, tag=0):
+    user: str
+    """`USER` or `VISITOR`, then the id: the two are separate namespaces."""
+    event_id: str
+    kind: Kind
+    time: int
+    """Unix milliseconds."""
+    items: list[str]
+    silent: bool = False
+    """Learn from it, and emit no list."""
+    session_id: str | None = None
+    order_id: str | None = None
+    prices: list[float | None] | None = None
+    quantities: list[float | None] | None = None
+    anonymous_id: str | None = None
+    """Set when the event names a visitor as well as a user."""
+    rating: float | None = None
+    dwell_ms: float | None = None
+    query: str | None = None
+    recommendation_id: str | None = None
+
+
+class ItemUpdate(Struct, array_like=True, tag=1):
+    item_id: str
+    fields: dict[str, Any] | None
+    """Merged into the item; a None value clears its field, and no fields at all deletes the item."""
+
+
+class UserUpdate(Struct, array_like=True, tag=2):
+    user: str
+    fields: dict[str, Any] | None
+
+
+class Skipped(Struct, array_like=True, tag=3):
+    """A kind of event that is no concern of ours."""
+
+
+class Rejected(Struct, array_like=True, tag=4):
+    reason: str
+    """One of a few fixed words, fit to be a metric's label."""
+    detail: str
+    key: bytes | None = None
+    value: bytes | None = None
+
+
+Record = Event | ItemUpdate | UserUpdate | Skipped | Rejected

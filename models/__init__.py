@@ -1,0 +1,1 @@
+"""Arrays in, scores out. Nothing here knows of Kafka, Faust, files or HTTP."""

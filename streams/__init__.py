@@ -1,0 +1,1 @@
+"""Sessions, the engine, the Faust agents, checkpoints and the trainer."""
