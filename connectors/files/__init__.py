@@ -1,0 +1,1 @@
+"""Event logs, catalogues and profiles, read from the files that a shop already has."""
