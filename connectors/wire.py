@@ -14,7 +14,22 @@ MAX_RECORD_BYTES = 512 * 1024
 MAX_ID_LENGTH = 256
 MAX_ITEMS = 2000
 
-KINDS = {kind.name.lower(): kind for kind in Kind}
+_USUAL_NAMES = {
+    Kind.CLICK: "view, viewed, clicked, pv, detail, view item, item view, product view, product viewed",
+    Kind.CART: "add to cart, added to cart, add cart, cart add, add to basket, product added",
+    Kind.PURCHASE: "buy, bought, purchased, order, ordered, sale, transaction, order completed",
+    Kind.RATING: "rate, rated",
+    Kind.UNCART: "remove from cart, removed from cart, cart remove, product removed",
+    Kind.REFUND: "refunded, return, returned, cancel, canceled, cancelled, cancellation, order refunded",
+    Kind.SEARCH: "view search results, products searched",
+    Kind.IMPRESSION: "view item list, product list viewed",
+}
+KINDS = {kind.name.lower(): kind for kind in Kind} | {
+    name.replace(" ", joint): kind
+    for kind, names in _USUAL_NAMES.items()
+    for name in names.split(", ")
+    for joint in (" ", "_", "-", "")
+}
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MILLISECOND = timedelta(milliseconds=1)

@@ -1,59 +1,112 @@
 """An event log, in event-time order."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from copy import deepcopy
+from itertools import repeat
 from pathlib import Path
+from typing import Any
 
+import msgspec
 import polars as pl
 
+from connectors.files.columns import Layout
 from connectors.files.options import FileOptions
+from connectors.files.orders import OpenOrders, order_key
 from connectors.files.report import Report
+from connectors.files.rows import RowReader
+from connectors.files.sorting import TimeSorter
+from connectors.files.tables import read_chunks, reading
 from connectors.records import Event, Kind
-from connectors.wire import Invalid, WireEvent, to_event
+from connectors.wire import Invalid, WireEvent, WireLine, to_event
+
+BATCH_ROWS = 4096
+
+# `parse_time` tells the unit of a number by its size, and takes milliseconds only in this range.
+_PLAIN_TIMES = (10**11, 10**14 - 1)
+_decode_items = msgspec.json.Decoder(list[WireLine]).decode
+
+
+def read_events(path: Path, options: FileOptions) -> "EventLog":
+    """Reads the whole file once, so that a fault in it stops the run before any event is used."""
+    layout, report, sorter = Layout.of_events(options), Report(), TimeSorter()
+    reader = RowReader(options, layout, report)
+    order_keys = [pl.Series(dtype=pl.UInt64)]
+    with reading(path):
+        for chunk in read_chunks(path, options, layout, report):
+            frame = reader.read(chunk).with_columns(order=order_key())
+            order_keys.append(frame["order"].drop_nulls())
+            sorter.add(frame)
+        if report.read == report.skipped.total() + report.rejected.total():
+            report.require_used()
+    if not reader.timed:
+        report.notes.append("no time column, so rows keep their order (--set files.columns.timestamp=COLUMN names one)")
+    return EventLog(path, sorter, pl.concat(order_keys).sort(), reader.timed, report)
 
 
 class EventLog:
-    def __init__(self, frame: pl.DataFrame) -> None:
-        self._frame = frame
-        self.rows = frame.height
-        self.report = Report(read=self.rows)
+    def __init__(self, path: Path, sorter: TimeSorter, order_keys: pl.Series, timed: bool, report: Report) -> None:
+        self._path = path
+        self._sorter = sorter
+        self._order_keys = order_keys
+        self._timed = timed
+        self._first_pass = report
+        self.rows = report.read
+        self.report = deepcopy(report)
+        """Complete once `batches()` is exhausted."""
 
     def batches(self) -> Iterator[list[Event]]:
-        events: list[Event | None] = []
-        orders: dict[tuple[str, str | int], int] = {}
-        for row in self._frame.iter_rows(named=True):
+        """Events by time, then by their place in the file. Each call starts again, and so does the report."""
+        vars(self.report).update(vars(deepcopy(self._first_pass)))
+        orders = OpenOrders(self.report)
+        for frame in self._sorter.sorted():
+            for batch in frame.iter_slices(BATCH_ROWS):
+                if events := self._to_events(batch, orders):
+                    yield events
+        with reading(self._path):
+            self.report.require_used()
+
+    def _to_events(self, frame: pl.DataFrame, orders: OpenOrders) -> list[Event]:
+        wires = map(WireEvent, *(self._field(frame, name) for name in WireEvent.__struct_fields__))
+        positions = repeat("") if self._timed else (f"row-{position}" for position in frame["position"])
+        keys = frame["order"]
+        rows = zip(wires, frame["time"].to_list(), positions, frame["row"].to_list(), _values(keys), self._sizes(keys))  # noqa: B905
+        events, default, rejected = [], Kind.CLICK, 0
+        for wire, time, position, row, key, size in rows:
+            event: Event | None = None
             try:
-                event = to_event(WireEvent(**row), Kind.CLICK, 0, "")
+                if isinstance(record := to_event(wire, default, time, position), Event):
+                    event = record
             except Invalid as error:
-                self.report.rejected[error.reason] += 1
-                continue
-            if not isinstance(event, Event):
-                self.report.skipped[row["type"]] += 1
-                continue
-            self.report.used += 1
-            if event.kind is Kind.PURCHASE:
-                key = (event.user, event.order_id or event.time)
-                if key in orders and (earlier := events[orders[key]]):
-                    events[orders[key]] = None
-                    event.items = earlier.items + event.items
-                    both = earlier.prices and event.prices
-                    event.prices = (earlier.prices or []) + (event.prices or []) if both else None
-                    event.quantities = (earlier.quantities or []) + (event.quantities or []) if both else None
-                orders[key] = len(events)
-            events.append(event)
-        for start in range(0, len(events), 4096):
-            yield [event for event in events[start : start + 4096] if event]
+                self.report.reject(error.reason, row, str(error))
+                rejected += 1
+            if size > 1:
+                if event is not None and event.kind is not Kind.PURCHASE:
+                    events.append(event)
+                    event = None
+                event = orders.add(key, size, row, time, event)
+            if event is not None:
+                events.append(event)
+        self.report.used += frame.height - rejected
+        return events
+
+    def _sizes(self, keys: pl.Series) -> Iterable[int]:
+        """How many lines each row's order has."""
+        if not keys.count():
+            return repeat(0)
+        ends, starts = (self._order_keys.search_sorted(keys.fill_null(0), side) for side in ("right", "left"))
+        return (ends - starts).set(keys.is_null(), 0).to_list()
+
+    def _field(self, frame: pl.DataFrame, name: str) -> Iterable[Any]:
+        if name == "items" and frame["items"].count():
+            return [items and _decode_items(items) for items in frame["items"].to_list()]
+        if name != "timestamp":
+            return _values(frame[name])
+        if not self._timed:
+            return repeat(None)
+        if frame["time"].is_between(*_PLAIN_TIMES).all():
+            return _values(frame["time"])
+        return _values(frame["time"].cast(pl.Datetime("ms")).dt.to_string("%Y-%m-%dT%H:%M:%S%.3f"))
 
 
-def scan(path: Path) -> pl.DataFrame:
-    if path.suffix == ".parquet":
-        return pl.read_parquet(path)
-    return pl.read_ndjson(path) if path.suffix == ".jsonl" else pl.read_csv(path, infer_schema=False)
-
-
-def read_events(path: Path, options: FileOptions) -> EventLog:
-    frame = scan(path)
-    frame = frame.select(name for name in frame.columns if name in WireEvent.__struct_fields__)
-    frame = frame.cast({n: pl.Float64 for n in ("price", "quantity", "rating", "dwell_ms") if n in frame.columns})
-    if frame.schema["timestamp"].is_temporal():
-        frame = frame.with_columns(pl.col("timestamp").dt.epoch("ms"))
-    return EventLog(frame.sort("timestamp", maintain_order=True))
+def _values(column: pl.Series) -> Iterable[Any]:
+    return column.to_list() if column.count() else repeat(None, len(column))

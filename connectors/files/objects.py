@@ -1,0 +1,60 @@
+"""JSON and JSON Lines: one object a row."""
+
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+from typing import Any, TextIO
+
+import msgspec
+import polars as pl
+
+from connectors.files.chunk import Chunk
+from connectors.files.report import Report, Unreadable
+
+# Fewer than in a table: decoded, one row of an analytics export takes tens of kilobytes.
+_CHUNK_ROWS = 10_000
+_BAD_JSON = (msgspec.DecodeError, RecursionError)
+
+
+def read_json(text: TextIO, by_line: bool, report: Report) -> Iterator[Chunk]:
+    lines = ((number, line) for number, line in enumerate(text, 1) if line.strip())
+    top = list(islice(lines, 2))
+    if not top:
+        return
+    # Many tools write JSON Lines to a file named .json.
+    if by_line or (len(top) == 2 and isinstance(_decode(top[0][1]), dict)):
+        values: Iterable[tuple[int, Any]] = ((number, _decode(line)) for number, line in chain(top, lines))
+    else:
+        text.seek(0)
+        values = enumerate(_document_rows(text.read()), 1)
+    objects = _only_objects(values, report)
+    while batch := list(islice(objects, _CHUNK_ROWS)):
+        names = dict.fromkeys(chain.from_iterable(row for _, row in batch))
+        yield Chunk({name: [row.get(name) for _, row in batch] for name in names}, pl.Series([n for n, _ in batch]))
+
+
+def _decode(line: str) -> Any:
+    try:
+        return msgspec.json.decode(line)
+    except _BAD_JSON as error:
+        return error
+
+
+def _document_rows(text: str) -> list[Any]:
+    document = _decode(text)
+    if isinstance(document, Exception):
+        raise Unreadable(str(document))
+    if isinstance(document, dict):
+        # An API's answer wraps its rows, as in {"data": [...], "count": 2}. A lone row has an id of its own.
+        tables = [rows for rows in document.values() if isinstance(rows, list) and rows and isinstance(rows[0], dict)]
+        lone = any(name.lower().replace("_", "") in ("userid", "itemid", "anonymousid") for name in document)
+        return tables[0] if len(tables) == 1 and not lone else [document]
+    return document if isinstance(document, list) else [document]
+
+
+def _only_objects(values: Iterable[tuple[int, Any]], report: Report) -> Iterator[tuple[int, dict[str, Any]]]:
+    for number, value in values:
+        if isinstance(value, dict):
+            yield number, value
+        else:
+            report.read += 1
+            report.reject("bad_json", number, str(value) if isinstance(value, Exception) else "it is not an object")
