@@ -18,6 +18,7 @@ from connectors.files.tables import read_chunks, reading
 from connectors.records import ItemUpdate, Record, Rejected, UserUpdate
 from connectors.wire import decode_item, decode_user
 
+_FOOTERS = ("total", "totals", "grandtotal", "")
 _AVAILABILITY = {
     **dict.fromkeys(["true", "t", "yes", "y", "instock", "available", "active", "preorder", "backorder"], True),
     **dict.fromkeys(["false", "f", "no", "n", "outofstock", "unavailable", "inactive", "soldout"], False),
@@ -84,6 +85,9 @@ def _rows(chunk: Chunk, layout: Layout, numbers: NumberReader, report: Report) -
             columns[field] = ids.to_list()
             fault = "has lost digits: export the column as text"
             faults |= {at: ("rounded_id", f"{name} {ids[at]!r} {fault}") for at in rounded.arg_true()}
+    last = columns.get(layout.required[0][0], [None])[-1]
+    if last and fold(last) in _FOOTERS:
+        faults[len(chunk.rows) - 1] = ("bad_row", f"{last!r} is a footer, not an id")
     for at, row in enumerate(chunk.rows):
         if at in faults:
             report.reject(faults[at][0], row, faults[at][1])
@@ -96,7 +100,7 @@ def _plain(column: Column) -> list[Any]:
     if isinstance(column, pl.Series) and column.dtype == pl.String:
         return read_text(column).to_list()
     values = to_list(column)
-    texts = read_text([value if isinstance(value, str | float) else "-" for value in values]).to_list()
+    texts = read_text([value if isinstance(value, str | float) else "present" for value in values]).to_list()
     return [
         text if text is None or isinstance(value, str) else value for value, text in zip(values, texts, strict=True)
     ]

@@ -10,6 +10,7 @@ from connectors.files.report import Unreadable
 
 MISSING = frozenset(
     {"", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "null", "NULL", "None", r"\N", "(not set)"}
+    | {"-", "undefined", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!"}
 )
 
 _PADDING = " \t\r\n\0\u00a0\u3000\ufeff\u200b"

@@ -1,5 +1,6 @@
 """JSON and JSON Lines: one object a row."""
 
+import json
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from typing import Any, TextIO
@@ -12,7 +13,7 @@ from connectors.files.report import Report, Unreadable
 
 # Fewer than in a table: decoded, one row of an analytics export takes tens of kilobytes.
 _CHUNK_ROWS = 10_000
-_BAD_JSON = (msgspec.DecodeError, RecursionError)
+_BAD_JSON = (msgspec.DecodeError, ValueError, RecursionError)
 
 
 def read_json(text: TextIO, by_line: bool, report: Report) -> Iterator[Chunk]:
@@ -20,8 +21,9 @@ def read_json(text: TextIO, by_line: bool, report: Report) -> Iterator[Chunk]:
     top = list(islice(lines, 2))
     if not top:
         return
-    # Many tools write JSON Lines to a file named .json.
-    if by_line or (len(top) == 2 and isinstance(_decode(top[0][1]), dict)):
+    # The name is only a hint: many exports write JSON Lines to a .json file, and some do the reverse.
+    first = top[0][1].lstrip()
+    if not first.startswith("[") and (by_line or (len(top) == 2 and isinstance(_decode(first), dict))):
         values: Iterable[tuple[int, Any]] = ((number, _decode(line)) for number, line in chain(top, lines))
     else:
         text.seek(0)
@@ -32,9 +34,12 @@ def read_json(text: TextIO, by_line: bool, report: Report) -> Iterator[Chunk]:
         yield Chunk({name: [row.get(name) for _, row in batch] for name in names}, pl.Series([n for n, _ in batch]))
 
 
-def _decode(line: str) -> Any:
+def _decode(text: str) -> Any:
+    """The value, or the error."""
     try:
-        return msgspec.json.decode(line)
+        if "NaN" in text:  # Python writes it for a missing value, though it is not JSON.
+            text = json.dumps(json.loads(text, parse_constant=lambda _: None))
+        return msgspec.json.decode(text)
     except _BAD_JSON as error:
         return error
 

@@ -55,7 +55,8 @@ class RowReader:
         def reject(bad: pl.Series, reason: str, name: str, cells: Column, fault: str) -> None:
             nonlocal dropped
             if len(places := (bad & ~dropped).arg_true()):
-                detail = f"{name} {str(cells[places[0]] or '')[:40]!r} {fault}"
+                cell = cells[places[0]]
+                detail = f"{name} {'' if cell is None else str(cell)[:40]!r} {fault}"
                 self._report.reject(reason, chunk.rows[places[0]], detail, len(places))
                 dropped |= bad
 
