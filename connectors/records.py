@@ -49,7 +49,7 @@ class Event(Struct, array_like=True, omit_defaults=True, gc=False, tag=0):
 class ItemUpdate(Struct, array_like=True, tag=1):
     item_id: str
     fields: dict[str, Any] | None
-    """Merged into the item; a None value clears its field, and no fields at all deletes the item."""
+    """Merged into the item; a None value clears its field, and None itself deletes the item."""
 
 
 class UserUpdate(Struct, array_like=True, tag=2):
@@ -70,3 +70,10 @@ class Rejected(Struct, array_like=True, tag=4):
 
 
 Record = Event | ItemUpdate | UserUpdate | Skipped | Rejected
+
+
+def merged(fields: dict[str, Any] | None, update: dict[str, Any] | None) -> dict[str, Any] | None:
+    """An item's or a user's fields after an update."""
+    if update is None:
+        return None
+    return {name: value for name, value in ((fields or {}) | update).items() if value is not None}

@@ -1,5 +1,6 @@
 """Array types, the kernel decorator, and state that consists of arrays alone."""
 
+import threading
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, TypeVar, cast
 
@@ -13,7 +14,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 def kernel(function: F) -> F:
     """Compiles on first use and keeps the machine code on disk."""
-    return cast(F, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
+    return cast(F, numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz"})(function))
 
 
 def grown(array: Array, rows: int) -> Array:
@@ -23,6 +24,16 @@ def grown(array: Array, rows: int) -> Array:
     larger = np.zeros((rows + rows // 4, *array.shape[1:]), array.dtype)
     larger[: len(array)] = array
     return larger
+
+
+_scratch = threading.local()
+
+
+def zeroed_slots(items: int) -> Array:
+    """Scratch space with a zero per item, which a kernel must leave as it found it. Clearing it would cost too much."""
+    slots: Array = grown(getattr(_scratch, "slots", np.zeros(1, np.int32)), items)
+    _scratch.slots = slots
+    return slots
 
 
 def prefixed(prefix: str, state: Mapping[str, Array]) -> dict[str, Array]:

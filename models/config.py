@@ -18,13 +18,13 @@ class SequenceConfig(Config):
     loss: Literal["cross-entropy", "top1", "bpr", "top1-max", "bpr-max"] = "cross-entropy"
     sampler: Literal["sqrt-popularity", "log-uniform"] = "sqrt-popularity"
     negatives: int = Field(2048, ge=1)
-    temperature: float = Field(12, gt=0)
-    dropout: float = Field(0.1, ge=0, lt=1)
-    recency: float = Field(0.8, gt=0, le=1)
+    temperature: float = Field(13, gt=0)
+    dropout: float = Field(0.05, ge=0, lt=1)
+    recency: float = Field(0.75, gt=0, le=1)
     batch: int = Field(512, ge=1)
     """Targets per step."""
-    lr: float = Field(0.002, gt=0)
-    table_lr: float = Field(0.05, gt=0)
+    lr: float = Field(0.003, gt=0)
+    table_lr: float = Field(0.06, gt=0)
 
 
 class HRNNConfig(SequenceConfig):
@@ -33,7 +33,6 @@ class HRNNConfig(SequenceConfig):
 
 class SDMConfig(SequenceConfig):
     heads: Literal[1, 2, 4] = 4
-    sampler: Literal["sqrt-popularity", "log-uniform"] = "log-uniform"
 
 
 class LTRConfig(Config):

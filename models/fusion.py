@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from models.arrays import Array, grown, kernel
+from models.arrays import Array, kernel, zeroed_slots
 from models.queries import Queries
 from models.selection import Shortlist, order_best
 
@@ -23,7 +23,6 @@ class Candidates(NamedTuple):
 class Fusion:
     def __init__(self, count: int, exclude_current: bool) -> None:
         self.count, self.exclude_current = count, exclude_current
-        self._slots = np.zeros(1, np.int32)
 
     def merge(
         self, queries: Queries, shortlists: Sequence[Shortlist], weights: Sequence[float], withdrawn: Array
@@ -34,8 +33,7 @@ class Fusion:
         proposed = np.concatenate([shortlist.items for shortlist in shortlists], axis=1)
         shape = (len(proposed), self.count)
         merged = Candidates(np.zeros(shape, np.int32), np.zeros(shape, np.float32), np.zeros(shape, np.int32))
-        self._slots = grown(self._slots, queries.known)
-        _merge(queries, proposed, votes, sources, withdrawn, self.exclude_current, self._slots, merged)
+        _merge(queries, proposed, votes, sources, withdrawn, self.exclude_current, zeroed_slots(queries.known), merged)
         return merged
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from models.arrays import Array, grown, kernel
+from models.arrays import Array, kernel, zeroed_slots
 from models.history import CART, PURCHASE
 from models.online import compress
 from models.queries import Queries, latest_distinct
@@ -19,9 +19,6 @@ class OwnHistory:
         *("session_length", "revisits", "history_length", "after_cart", "after_purchase", "just_returned"),
     )
 
-    def __init__(self) -> None:
-        self._slots = np.zeros(1, np.int32)
-
     def retrieve(self, queries: Queries, depth: int) -> Shortlist:
         shortlist = empty_shortlist(len(queries.session), min(depth, _DEPTH))
         latest_distinct(queries.items, queries.histories.begin, queries.histories.end, shortlist.items)
@@ -29,8 +26,7 @@ class OwnHistory:
         return shortlist
 
     def describe(self, queries: Queries, candidates: Array, out: Array) -> None:
-        self._slots = grown(self._slots, queries.known)
-        _describe(queries, candidates, self._slots, out)
+        _describe(queries, candidates, zeroed_slots(queries.known), out)
         compress(out[:_NEARNESS], 0.1)
         compress(out[_AGO], 3600)
 

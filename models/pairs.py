@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from models.arrays import Array, ArrayState, grown, kernel
+from models.arrays import Array, ArrayState, kernel, zeroed_slots
 from models.clock import Decay
 from models.selection import Shortlist, empty_shortlist, order_best
 
@@ -38,7 +38,6 @@ class PairTable(ArrayState):
         self.columns = np.zeros(0, np.int32)
         self.counts = np.zeros((0, len(half_lives)), np.float32)
         self._used = 0
-        self._slots = np.zeros(1, np.int32)
 
     def advance(self, now: float, *totals: Array) -> None:
         """`totals` are the caller's own counts with the same channels."""
@@ -75,7 +74,7 @@ class PairTable(ArrayState):
             sources,
             weights,
             np.zeros(0, np.float32) if norms is None else norms,
-            self._scratch(),
+            zeroed_slots(len(self.start)),
             shortlist,
         )
         return shortlist
@@ -83,7 +82,7 @@ class PairTable(ArrayState):
     def gather(self, sources: Array, mix: Array, channels: Array, candidates: Array, out: Array) -> None:
         """out[f, q, c] += Σ mix[q, s, f] × count(sources[q, s], candidates[q, c], channels[f])."""
         weights = np.ascontiguousarray(mix * self.decay.scale[channels], np.float32)
-        _gather(self._rows, sources, weights, channels, candidates, self._scratch(), out)
+        _gather(self._rows, sources, weights, channels, candidates, zeroed_slots(len(self.start)), out)
 
     def keep(self, kept: Array, new_index: Array) -> None:
         super().keep(kept, new_index)
@@ -100,11 +99,6 @@ class PairTable(ArrayState):
     @property
     def _rows(self) -> Rows:
         return Rows(self.start, self.size, self.room, self.columns, self.counts)
-
-    def _scratch(self) -> Array:
-        """One zero per item; the kernels leave it as they found it."""
-        self._slots = grown(self._slots, len(self.start))
-        return self._slots
 
     def _repack(self, spare: int, new_index: Array | None = None) -> None:
         """Closes the holes that moved rows left."""

@@ -1,0 +1,36 @@
+"""A recommendation list as subscribers receive it."""
+
+import msgspec
+
+from connectors.records import USER
+
+
+class Recommendations(msgspec.Struct, omit_defaults=True, gc=False):
+    id: str
+    surface: str
+    event_id: str | None
+    timestamp: int
+    session_id: str | None
+    position: int
+    items: list[str]
+    scores: list[float]
+    reasons: list[str]
+    model: str
+    variant: str
+    user_id: str | None = None
+    anonymous_id: str | None = None
+
+    @property
+    def key(self) -> str:
+        return self.user_id or self.anonymous_id or ""
+
+    def address_to(self, user: str) -> None:
+        if user.startswith(USER):
+            self.user_id = user[len(USER) :]
+        else:
+            self.anonymous_id = user[len(USER) :]
+
+
+encode_list = msgspec.json.Encoder().encode
+encode_lines = msgspec.json.Encoder().encode_lines
+decode_list = msgspec.json.Decoder(Recommendations).decode

@@ -1,0 +1,1 @@
+"""Models that read a session in order, and their one training loop."""

@@ -1,0 +1,105 @@
+"""The worker without a broker: fed over HTTP, with everything in its state folder."""
+
+import asyncio
+import time
+import uuid
+from collections import Counter
+from pathlib import Path
+
+from connectors.http import Receipt, Refusal, Submission, Unavailable
+from connectors.kafka.batches import LocalApp
+from connectors.records import Record
+from streams.agents import add_agents
+from streams.config import EngineConfig
+from streams.engine import BATCH, Delivery
+from streams.local import LocalState
+from streams.messages import Source
+from streams.routing import decode
+from streams.service import Service
+from streams.shard import Checkpoint, Shard
+from streams.supervision import TrainerChild
+from streams.tasks import until_first
+
+_HTTP = Source("http", 0, "")
+_TIDY_SECONDS = 1.0
+
+
+class EmbeddedWorker(Service):
+    def __init__(self, config: EngineConfig, state: Path, trainer: TrainerChild | None) -> None:
+        super().__init__(config, state, trainer)
+        self._local = LocalState(state, config.sessions)
+        self._app = LocalApp("streamrec", state)
+        self._inputs, self._events = self._app.channel(), self._app.channel()
+        add_agents(self._app, self._inputs, self._events, self)
+        self._broken: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+
+    async def run(self, stop: asyncio.Event) -> None:
+        await asyncio.to_thread(self._load)
+        await self._app.start()
+        self.ready = True
+        self.metrics.partitions.set(1)
+        self.host_trainer(True)
+        try:
+            await until_first(stop.wait(), self.adopt_versions(), self._tidy(), asyncio.shield(self._broken))
+        finally:
+            self.ready = False
+            self.host_trainer(False)
+            await self._app.stop()
+            self._local.store.close()
+
+    def shard_of(self, user: str) -> Shard:
+        return self._local.shard
+
+    async def submit(self, submission: Submission) -> Receipt:
+        if not self.ready:
+            raise Unavailable("starting or stopping")
+        receipt: Receipt = await self._app.deliver(self._inputs, submission)
+        return receipt
+
+    async def route(self, inputs: Submission) -> Receipt:
+        now, request = time.time_ns() // 1_000_000, uuid.uuid4().hex
+        records = [decode(inputs.role, None, raw, now, f"{request}-{i}") for i, raw in enumerate(inputs.records)]
+        receipt: Receipt = await self._app.deliver(self._events, (records, now))
+        return receipt
+
+    async def recommend(self, events: tuple[list[Record], int]) -> Receipt:
+        """Returns only once every record is on disk."""
+        (records, received), receipt, outcomes, at = events, Receipt(), Counter[str](), 0
+        try:
+            while at < len(records) and not self._broken.done():
+                end = min(at + min(BATCH, self.engine.patience), len(records))
+                deliveries = [Delivery(self._local.shard, records[i], _HTTP, i) for i in range(at, end)]
+                receipt.lists += self.process(deliveries, received)
+                checkpoint, at = self._save(sync=end == len(records)), end
+                outcomes += checkpoint.outcomes
+                receipt.rejected += [Refusal(i, why.reason, why.detail) for _, i, why in checkpoint.dead_letters]
+                await asyncio.sleep(0)
+        except Exception as error:  # Memory is now ahead of the disk, so the worker must not go on.
+            self._broken.set_exception(error)
+        if self._broken.done():
+            raise Unavailable("the events could not be saved")
+        receipt.accepted, receipt.duplicate, receipt.skipped = (outcomes[k] for k in ("accepted", "duplicate", "skipped"))
+        return receipt
+
+    def _save(self, sync: bool) -> Checkpoint:
+        checkpoint = self._local.shard.take(time.time_ns() // 1_000_000)
+        self._local.commit(checkpoint, sync)
+        for message in checkpoint.learning:
+            self.engine.replica.fold(message)
+        self.metrics.count(checkpoint.outcomes)
+        return checkpoint
+
+    def _load(self) -> None:
+        self.load(self._local.releases)
+        for _, message in self._local.log.read(self.engine.replica.offset):
+            self.engine.replica.fold(message)
+
+    async def _tidy(self) -> None:
+        trimmed = 0
+        while True:
+            await asyncio.sleep(_TIDY_SECONDS)
+            self._local.shard.expire_idle(time.time_ns() // 1_000_000)
+            if self._local.shard.changed and not self._broken.done():
+                self._save(sync=False)
+            if (keep_from := self.releases.index().keep_from) > trimmed:
+                self._local.log.trim(trimmed := keep_from)

@@ -1,0 +1,140 @@
+"""The shared state: the catalogue and the online models. Every replica folds the same log, so all agree."""
+
+import logging
+from collections import Counter
+from typing import Any
+
+import numpy as np
+from msgspec import Struct
+
+from connectors.formats import Format, StoredArray, read_arrays, store_arrays
+from connectors.records import ItemUpdate, merged
+from models.arrays import Array, ArrayState, grown, prefixed, under
+from models.catalogue import Catalogue
+from models.clock import Clock
+from models.history import DAY_MS
+from models.online import OnlineModel, lessons_from
+from models.online_mf import OnlineMF
+from models.popular import Popular
+from models.registry import MODELS, names_of
+from models.vocabulary import Vocabulary, key_of
+from streams.config import EngineConfig
+from streams.messages import Learning
+
+log = logging.getLogger(__name__)
+
+
+class Snapshot(Struct):
+    offset: int
+    names: list[str]
+    items: dict[str, dict[str, Any] | None]
+    outcomes: dict[str, int]
+    swept: float
+    arrays: dict[str, StoredArray]
+
+
+SNAPSHOT_FORMAT = Format("snapshot", 1, Snapshot, compressed=True)
+
+
+class Replica:
+    def __init__(self, config: EngineConfig, live: bool = True) -> None:
+        """`live` means that events arrive as they happen, so that one dated after its arrival is not believed."""
+        self.config, self.live = config, live
+        self.offset = 0
+        """The next offset of the learning log."""
+        self.vocabulary, self.clock, self.catalogue = Vocabulary(), Clock(), Catalogue()
+        self.names = np.array([""], object)
+        self.items: dict[str, dict[str, Any] | None] = {}
+        """The catalogue's fields; None for a deleted item."""
+        self.outcomes: Counter[str] = Counter()
+        self.models: dict[str, OnlineModel] = {name: _build(name, config) for name in names_of("online")}
+        self._swept = 0.0
+
+    @property
+    def popular(self) -> Popular:
+        model = self.models["popular"]
+        assert isinstance(model, Popular)
+        return model
+
+    def fold(self, message: Learning) -> None:
+        self.outcomes.update(message.outcomes)
+        self._register([update.item_id for update in message.items] + message.names)
+        for update in message.items:
+            self._update_item(update)
+        if message.rows:
+            latest = message.written + DAY_MS if self.live else np.inf
+            lessons = lessons_from(message.observations, self.vocabulary, self.clock, latest)
+            for name, model in self.models.items():
+                try:
+                    model.learn_many(lessons)
+                except Exception:  # Every restart would meet the same message again.
+                    log.exception("%s could not learn from %d events", name, len(lessons.rows))
+        if message.forgotten and isinstance(factors := self.models["online-mf"], OnlineMF):
+            factors.forget(np.array(message.forgotten, np.uint64))
+        if len(self.vocabulary) > self.config.max_items or self.clock.elapsed - self._swept > DAY_MS / 1000:
+            self._evict()
+
+    def index_of(self, names: list[str]) -> Array:
+        return self.vocabulary.find(_keys(names))
+
+    def snapshot(self) -> bytes:
+        size, arrays = len(self.vocabulary), {}
+        for name, part in self._parts().items():
+            arrays |= prefixed(name, part.state(size))
+        names = self.names[1:size].tolist()
+        content = Snapshot(self.offset, names, self.items, self.outcomes, self._swept, store_arrays(arrays))
+        return SNAPSHOT_FORMAT.encode(content)
+
+    def restore(self, blob: bytes) -> None:
+        snapshot = SNAPSHOT_FORMAT.decode(blob)
+        self.offset, self.items, self._swept = snapshot.offset, snapshot.items, snapshot.swept
+        self.outcomes, self.names = Counter(snapshot.outcomes), np.array(["", *snapshot.names], object)
+        self.vocabulary = Vocabulary(_keys(self.names.tolist()))
+        arrays = read_arrays(snapshot.arrays)
+        for name, part in self._parts().items():
+            part.load(under(name, arrays))
+
+    def _parts(self) -> dict[str, ArrayState]:
+        return {"clock": self.clock, "catalogue": self.catalogue, **self.models}
+
+    def _register(self, names: list[str]) -> None:
+        known = len(self.vocabulary)
+        indices = self.vocabulary.add(_keys(names))
+        if (size := len(self.vocabulary)) > known:
+            self.names = grown(self.names, size)
+            self.names[indices] = names
+            for part in self._parts().values():
+                part.reserve(size)
+            self.popular.first_seen[known:size] = self.popular.last_seen[known:size] = self.clock.elapsed
+
+    def _update_item(self, update: ItemUpdate) -> None:
+        self.items[update.item_id] = fields = merged(self.items.get(update.item_id), update.fields)
+        self.catalogue.set(int(self.index_of([update.item_id])[0]), fields)
+
+    def _evict(self) -> None:
+        """Drops items that are long idle and not in the catalogue; over the limit, the idlest of any kind."""
+        self._swept, size = self.clock.elapsed, len(self.vocabulary)
+        idle = self.clock.elapsed - self.popular.last_seen[:size]
+        dead = idle > self.config.item_idle_days * DAY_MS / 1000
+        dead[dead] = [self.items.get(name) is None for name in self.names[:size][dead]]
+        if size - dead.sum() > self.config.max_items:
+            listed = np.array([name in self.items for name in self.names[:size]])
+            dead[np.lexsort((-idle, listed))[: size - self.config.max_items * 4 // 5]] = True
+        dead[0] = False
+        if dead.any():
+            for name in self.names[:size][dead]:
+                self.items.pop(name, None)
+            kept, new_index = np.flatnonzero(~dead), (np.cumsum(~dead) - 1).astype(np.int32) * ~dead
+            self.vocabulary, self.names = Vocabulary(self.vocabulary.keys[kept]), self.names[kept]
+            for part in self._parts().values():
+                part.keep(kept, new_index)
+
+
+def _build(name: str, config: EngineConfig) -> OnlineModel:
+    half_lives = getattr(config.models.half_lives, name.replace("-", "_"), None)
+    model: OnlineModel = MODELS[name].load()(*([half_lives] if half_lives else []))
+    return model
+
+
+def _keys(names: list[str]) -> Array:
+    return np.fromiter(map(key_of, names), np.uint64, len(names))

@@ -1,0 +1,106 @@
+"""From the shop's topics to the events partition of each record's user."""
+
+import asyncio
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+from aiokafka import TopicPartition
+
+from connectors.kafka.admin import Described
+from connectors.kafka.batches import Fetched
+from connectors.kafka.clients import Producer
+from connectors.kafka.config import Cluster
+from connectors.records import Event, Kind, Record, Rejected, UserUpdate
+from connectors.wire import decode_event, decode_item, decode_user
+from models.vocabulary import key_of
+from streams.merging import Merger
+from streams.messages import ROUTED_FORMAT, Routed, Source, in_messages
+
+log = logging.getLogger(__name__)
+
+HISTORY_MS = 3_600_000
+"""Records produced this long before the deployment's first start are history."""
+MAX_DEAD_LETTER_BYTES = 900_000
+_MAX_DEAD_KEY_BYTES = 16_000
+
+
+def partition_of(user: str, partitions: int) -> int:
+    """Stored state depends on this. It takes the high bits, as the low ones place the user in other tables."""
+    return (key_of(user) >> 32) % partitions
+
+
+def decode(role: str, key: bytes | None, value: bytes | None, received: int, position: str) -> Record:
+    """`role` is what the topic or the URL holds."""
+    try:
+        if role in ("items", "users"):
+            return decode_item(key, value) if role == "items" else decode_user(key, value)
+        record = decode_event(key, value, Kind.PURCHASE if role == "purchases" else Kind.CLICK, received, position)
+    except Exception as error:
+        log.exception("could not decode the record at %s", position)
+        return Rejected("internal_error", repr(error)[:300], key, value)
+    if role == "history" and isinstance(record, Event):
+        record.silent = True
+    return record
+
+
+def time_of(record: Record, received: int) -> int:
+    """What to merge by. An event cannot have happened after it was received."""
+    return min(record.time, received) if isinstance(record, Event) else 0
+
+
+class Router:
+    """Sends each source partition's records in order and without gaps, so that owners can drop repeats by offset."""
+
+    def __init__(self, cluster: Cluster, producer: Producer, topics: Mapping[str, Described], first_start: int) -> None:
+        self.cluster, self._producer, self.topics = cluster, producer, topics
+        self.merger: Merger[TopicPartition, tuple[Source, Any, Record]] = Merger()
+        self.done: dict[TopicPartition, int] = {}
+        """Everything before these offsets is acknowledged, so they may be committed."""
+        self._history_before, self._partitions = first_start - HISTORY_MS, topics[cluster.events].partitions
+        names = cluster.topics
+        self._roles = {names.purchases: "purchases", names.clicks: "events", cluster.history: "history"}
+        self._roles |= {names.items: "items", names.users: "users"}
+
+    async def route(self, fetched: Fetched) -> None:
+        for partition, records in fetched.records.items():
+            decoded = self._decode(partition, records)
+            self.merger.add(partition, (time_of(record, raw.timestamp) for _, raw, record in decoded), decoded)
+        outgoing = defaultdict(list)
+        for entry in self.merger.release(fetched.lag, time.monotonic()):
+            record = entry[2]
+            if isinstance(record, Event | UserUpdate):
+                outgoing[partition_of(record.user, self._partitions)].append(entry)
+            else:  # The catalogue's updates all take one path, which keeps them in order.
+                outgoing[0].append(entry)
+        await asyncio.gather(*(self._send(partition, entries) for partition, entries in outgoing.items()))
+        self.done |= fetched.positions | {partition: held[0][1].offset for partition, held in self.merger.held.items()}
+
+    def _decode(self, partition: TopicPartition, records: list[Any]) -> list[tuple[Source, Any, Record]]:
+        source = Source(*partition, self.topics[partition.topic].id)
+        role, place = self._roles.get(source.topic, "events"), f"{source.topic}-{source.topic_id[:8]}-{source.partition}"
+        decoded: list[tuple[Source, Any, Record]] = []
+        for raw in records:
+            record = decode(role, raw.key, raw.value, raw.timestamp, f"{place}-{raw.offset}")
+            if isinstance(record, Event):
+                record.silent = record.silent or 0 <= raw.timestamp < self._history_before
+            elif isinstance(record, Rejected):
+                record.key = record.key and record.key[:_MAX_DEAD_KEY_BYTES]
+                record.value = record.value and record.value[:MAX_DEAD_LETTER_BYTES]
+            decoded.append((source, raw, record))
+        return decoded
+
+    async def _send(self, partition: int, entries: list[tuple[Source, Any, Record]]) -> None:
+        messages = []
+        for some in in_messages(entries, _size):
+            sources: dict[Source, int] = {}
+            records = [(sources.setdefault(source, len(sources)), raw.offset, record) for source, raw, record in some]
+            messages.append(ROUTED_FORMAT.encode(Routed(max(raw.timestamp for _, raw, _ in some), [*sources], records)))
+        await self._producer.deliver(self.cluster.events, partition, ((None, message, []) for message in messages))
+
+
+def _size(entry: tuple[Source, Any, Record]) -> int:
+    size: int = 400 + entry[1].serialized_key_size + entry[1].serialized_value_size
+    return size

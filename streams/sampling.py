@@ -1,0 +1,85 @@
+"""Logging a sample of served lists, and labelling each with what its user did next."""
+
+from collections import OrderedDict
+from typing import NamedTuple
+
+import numpy as np
+
+from models.arrays import Array
+from models.history import LINE, Moment
+from models.ltr import aligned
+from models.ltr_training import KEPT, Examples, thin
+from streams.features import FEATURES
+from streams.funnel import Ranked
+from streams.messages import Samples
+
+_LOGGED_IN_FULL = 100_000
+"""Every list is logged up to this many events. From there on, the share falls as 1 / events."""
+_LEAST_SHARE = 0.02
+_MAX_WAITING = 4000
+
+
+class Outcome(NamedTuple):
+    user: int
+    hit: bool
+    example: tuple[Array, Array, Array] | None
+    """None if no candidate was the next item."""
+
+
+class _Logged(NamedTuple):
+    moment: Moment
+    keys: Array
+    features: Array
+
+
+class ListSampler:
+    """Its memory is not saved: losing it costs a few training examples."""
+
+    def __init__(self, size: int, repeats: bool) -> None:
+        self._size, self._repeats = size, repeats
+        self._waiting: OrderedDict[int, _Logged] = OrderedDict()
+
+    @staticmethod
+    def threshold(events_so_far: int) -> int:
+        """A list is logged if its 64-bit id is below this."""
+        return int(2**64 * max(_LEAST_SHARE, min(1, _LOGGED_IN_FULL / (1 + events_so_far))))
+
+    def log(self, moment: Moment, ranked: Ranked, row: int, keys: Array) -> None:
+        count = np.count_nonzero(ranked.items[row])
+        if ranked.features is not None and count:
+            features = ranked.features[:, row].T[ranked.columns[row, :count]]
+            self._waiting[moment.user] = _Logged(moment, keys[ranked.items[row, :count]], features)
+            if len(self._waiting) > _MAX_WAITING:
+                self._waiting.popitem(last=False)
+
+    def label(self, moment: Moment) -> Outcome | None:
+        """Settles the user's logged list, if this event directly follows it in its session."""
+        logged = self._waiting.pop(moment.user, None)
+        if logged is None or logged.moment.end != moment.first or not moment.start < moment.first < moment.end:
+            return None
+        lines = np.frombuffer(moment.lines, LINE, moment.end - moment.first + 1, (moment.first - 1) * LINE.itemsize)
+        (current, *targets), events = lines["item"].tolist(), lines["event"]
+        if events[0] == events[1] or (targets == [current] and not self._repeats):
+            return None
+        labels = logged.keys == targets[0] if len(targets) == 1 else np.isin(logged.keys, lines["item"][1:])
+        example = thin(logged.features, labels, int(events[1])) if labels.any() else None
+        return Outcome(moment.user, bool(labels[: self._size].any()), example)
+
+    def forget(self, user: int) -> None:
+        self._waiting.pop(user, None)
+
+
+def samples_of(outcomes: list[Outcome]) -> Samples:
+    found = [(*outcome.example, outcome.user) for outcome in outcomes if outcome.example]
+    columns = zip(*found, strict=True) if found else [()] * len(_DTYPES)
+    arrays = [np.array(column, dtype).tobytes() for column, dtype in zip(columns, _DTYPES, strict=True)]
+    return Samples(FEATURES, arrays, [outcome.hit for outcome in outcomes])
+
+
+def examples_in(samples: Samples) -> Examples:
+    features, labels, weights, users = map(np.frombuffer, samples.arrays, _DTYPES)
+    features = aligned(features.reshape(-1, KEPT, len(samples.feature_names)), samples.feature_names, FEATURES)
+    return Examples(features, labels.reshape(-1, KEPT), weights.reshape(-1, KEPT), users)
+
+
+_DTYPES = ("<f2", "?", "<f2", "<u8")

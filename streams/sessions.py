@@ -1,0 +1,124 @@
+"""A user's state, and the rules that cut a history into sessions."""
+
+import struct
+from typing import Any
+
+import msgspec
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from connectors.formats import Format
+from connectors.records import Event, Kind
+from models.history import LINE, NO_PROFILE, PROFILE_BUCKETS, PROFILE_FIELDS, Moment
+from models.vocabulary import key_of, token_of
+from streams.config import SessionConfig
+
+KEPT_LINES = 300
+"""Of earlier sessions."""
+MAX_LINES = 3000
+KEPT_IDS = 2000
+
+_LINE = struct.Struct("<qQQQIHH")
+_SIZE = LINE.itemsize
+_TIME, _ITEM, _EVENT, _SESSION, _LABEL, _POSITION = range(6)
+
+Line = tuple[int, ...]
+
+
+class User(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
+    touched: int = 0
+    """When it was last written, in Unix ms."""
+    lines: bytes = b""
+    seen: bytes = b""
+    """Eight bytes for each of the latest event ids."""
+    profile: dict[str, Any] | None = None
+    tokens: bytes = NO_PROFILE
+    forgotten: int | None = None
+    """Events up to this time are not wanted."""
+
+    def remember(self, event_id: str) -> bool:
+        """False if the id was already known."""
+        fingerprint = key_of(event_id).to_bytes(8, "little")
+        if fingerprint in self.seen:
+            return False
+        self.seen = self.seen[-8 * (KEPT_IDS - 1) :] + fingerprint
+        return True
+
+    def set_profile(self, profile: dict[str, Any] | None) -> None:
+        fields = [item for item in sorted((profile or {}).items()) if isinstance(item[1], str | int | float)]
+        tokens = [token_of(f"{name}={value}", PROFILE_BUCKETS) for name, value in fields[:PROFILE_FIELDS]]
+        self.profile, self.tokens = profile, np.array(tokens, "<u2").tobytes().ljust(len(NO_PROFILE), b"\0")
+
+
+USER_FORMAT = Format("user state", 1, User)
+
+
+def last_line(moment: Moment) -> Line:
+    return _LINE.unpack_from(moment.lines, (moment.end - 1) * _SIZE)
+
+
+def session_and_position(moment: Moment) -> tuple[str, int]:
+    line = last_line(moment)
+    return f"{line[_SESSION]:016x}", line[_POSITION]
+
+
+class Sessionizer:
+    """Keeps a history in event-time order, so that its sessions do not depend on the order of arrival."""
+
+    def __init__(self, config: SessionConfig) -> None:
+        self._gap_ms, self._max_events = config.gap_minutes * 60_000, config.max_events
+
+    def add(self, user: User, event: Event) -> Moment:
+        user_key, lines, time = key_of(event.user), user.lines, event.time
+        items = [key_of(item) for item in dict.fromkeys(event.items)]
+        label = key_of(event.session_id) >> 32 or 1 if event.session_id else 0
+        at = len(lines) // _SIZE
+
+        if event.kind is Kind.PURCHASE:
+            identity = xxh3_64_intdigest(f"o{event.order_id}".encode() if event.order_id else b"t%d" % time, user_key)
+            if identity.to_bytes(8, "little") in lines:
+                history = np.frombuffer(lines, LINE)
+                basket = np.flatnonzero(history["event"] == identity)
+                known = set(history["item"][basket].tolist())
+                items, at = [item for item in items if item not in known], int(basket[-1]) + 1
+                time, label = history[["time", "label"]][at - 1].tolist()
+        else:
+            identity = xxh3_64_intdigest(f"e{event.event_id}".encode(), user_key)
+
+        previous = None
+        while at and (previous := _LINE.unpack_from(lines, (at - 1) * _SIZE))[_TIME] > time:
+            at, previous = at - 1, None
+        session, position = self._place(previous, time, identity, label)
+        added = b"".join([_LINE.pack(time, item, identity, session, label, position, event.kind) for item in items])
+        before, after = lines[: at * _SIZE] + added, lines[at * _SIZE :]
+        if after:
+            after = self._renumbered(_LINE.unpack_from(before, len(before) - _SIZE), after)
+
+        # Trimming only as a session starts keeps each history an extension of the last, which cached states rely on.
+        dropped = max(0, at - KEPT_LINES if position == 1 else 0, min(at - 1, at + len(items) - MAX_LINES))
+        before = before[dropped * _SIZE :]
+        user.lines = (before + after)[-MAX_LINES * _SIZE :]
+        end = len(before) // _SIZE
+        start = before.find(session.to_bytes(8, "little")) // _SIZE
+        return Moment(user_key, before + after, start, end - len(items), end, user.tokens)
+
+    def _place(self, previous: Line | None, time: int, identity: int, label: int) -> tuple[int, int]:
+        """The session and position of an event that comes after `previous`."""
+        if previous is not None:
+            if previous[_EVENT] == identity:
+                return previous[_SESSION], previous[_POSITION]
+            continues = time - previous[_TIME] < self._gap_ms or (label and label == previous[_LABEL])
+            if continues and previous[_POSITION] < self._max_events:
+                return previous[_SESSION], previous[_POSITION] + 1
+        return identity, 1
+
+    def _renumbered(self, previous: Line, later: bytes) -> bytes:
+        renumbered = []
+        for time, item, identity, *was, kind in _LINE.iter_unpack(later):
+            label = was[1]
+            session, position = self._place(previous, time, identity, label)
+            if was == [session, label, position]:
+                break
+            previous = (time, item, identity, session, label, position, kind)
+            renumbered.append(_LINE.pack(*previous))
+        return b"".join(renumbered) + later[len(renumbered) * _SIZE :]
