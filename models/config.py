@@ -2,9 +2,13 @@
 
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 HalfLife = Annotated[float, Field(gt=0)]
+
+
+Listed = BeforeValidator(lambda value: value.replace(",", " ").split() if isinstance(value, str) else value)
+"""Lets a list be written as a,b."""
 
 
 class Config(BaseModel):
@@ -32,7 +36,7 @@ class HRNNConfig(SequenceConfig):
 
 
 class SDMConfig(SequenceConfig):
-    heads: Literal[1, 2, 4] = 4
+    heads: Annotated[Literal[1, 2, 4], BeforeValidator(int)] = 4
 
 
 class LTRConfig(Config):

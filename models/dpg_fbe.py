@@ -38,7 +38,8 @@ class Actor(nn.Module):
 
     def adjustments(self, state: Tensor, features: Tensor) -> Tensor:
         """What to add to each candidate's score; `features` is [actions, sessions, candidates]."""
-        adjustments: Tensor = (self(state).T[:, :, None] * features).sum(0)
+        weights = self(state.to(next(self.parameters()))).to(features)
+        adjustments: Tensor = (weights.T[:, :, None] * features).sum(0)
         return adjustments
 
 

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from typing import Self
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -14,6 +13,7 @@ from models.weights import load_weights, silence, tower
 
 PRIOR = "fusion.log_votes"
 """The feature that is the score until the network has learned a correction to it."""
+_BLOCK = 1600
 
 
 def pointwise(scores: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
@@ -56,6 +56,13 @@ class Ranker(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         scores: Tensor = self.network(features)[..., 0] + features[..., self._prior]
         return scores
+
+    def score_columns(self, features: Tensor, exact: bool) -> Tensor:
+        """Of [features, candidates], in blocks that stay in the CPU's cache. If `exact`, all have one shape."""
+        blocks = list(features.split(_BLOCK, dim=1))
+        if exact:
+            blocks[-1] = F.pad(blocks[-1], (0, _BLOCK - blocks[-1].shape[1]))
+        return torch.cat([self((block.contiguous() if exact else block).T) for block in blocks])[: features.shape[1]]
 
     def load(self, weights: Mapping[str, Array], features: Sequence[str]) -> Self:
         """`features` are those that `weights` were trained on."""

@@ -3,8 +3,8 @@
 import numpy as np
 
 from models.arrays import Array
-from models.config import HALF_LIVES
 from models.clock import Decay
+from models.config import HALF_LIVES
 from models.history import CART, PURCHASE
 from models.observations import Lessons
 from models.online import OnlineModel, compress

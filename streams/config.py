@@ -1,10 +1,10 @@
 """The settings of sessions, the funnel and the trainer."""
 
-from typing import Literal, get_args
+from typing import Annotated, Literal, get_args
 
 from pydantic import Field
 
-from models.config import Config, ModelsConfig
+from models.config import Config, Listed, ModelsConfig
 from models.history import DAY_MS
 
 Stage = Literal["transitions", "rules", "item-knn", "online-mf", "hrnn", "sdm", "ltr", "dpg-fbe"]
@@ -47,7 +47,7 @@ class EngineConfig(Config):
     size: int = Field(20, ge=1, le=500)
     exclude_current: bool = True
     model: Servable = "default"
-    without: frozenset[Stage] = frozenset()
+    without: Annotated[frozenset[Stage], Listed] = frozenset()
     candidates: int = Field(100, ge=1, le=1000)
     max_items: int = Field(1_000_000, ge=10)
     item_idle_days: float = Field(180, gt=0)

@@ -36,7 +36,7 @@ class EmbeddedWorker(Service):
     async def run(self, stop: asyncio.Event) -> None:
         await asyncio.to_thread(self._load)
         await self._app.start()
-        self.ready = True
+        self.become_ready()
         self.metrics.partitions.set(1)
         self.host_trainer(True)
         try:
@@ -78,7 +78,9 @@ class EmbeddedWorker(Service):
             self._broken.set_exception(error)
         if self._broken.done():
             raise Unavailable("the events could not be saved")
-        receipt.accepted, receipt.duplicate, receipt.skipped = (outcomes[k] for k in ("accepted", "duplicate", "skipped"))
+        receipt.accepted, receipt.duplicate, receipt.skipped = (
+            outcomes[k] for k in ("accepted", "duplicate", "skipped")
+        )
         return receipt
 
     def _save(self, sync: bool) -> Checkpoint:

@@ -46,7 +46,7 @@ class Trigger(NamedTuple):
 
 
 class Engine:
-    """Reads the shared models and never changes them: they learn from checkpoints, so no list can see its own future."""
+    """Reads the shared models and never changes them: they learn from checkpoints, so no list sees its future."""
 
     def __init__(self, config: EngineConfig, replica: Replica, served: Served) -> None:
         self.config, self.replica = config, replica
@@ -173,7 +173,9 @@ class Engine:
             for server in self.funnel.served.sequences.values():
                 server.clear()
             if len(moments) > 1:
-                halves = [self._rank(half, size) for half in (moments[: len(moments) // 2], moments[len(moments) // 2 :])]
+                halves = [
+                    self._rank(half, size) for half in (moments[: len(moments) // 2], moments[len(moments) // 2 :])
+                ]
                 items, scores, reasons = (np.concatenate([half[k][:, :size] for half in halves]) for k in range(3))
                 return Ranked(items, scores, reasons, items, None)
             log.exception("could not rank for one event, which gets trending items")
@@ -182,7 +184,9 @@ class Engine:
 
     def _columns(self, ranked: Ranked, size: int) -> Iterator[tuple[list[str], list[float], list[str]]]:
         items, scores = ranked.items[:, :size], ranked.scores[:, :size].astype(np.float64).round(5)
-        rows = zip(self.replica.names.take(items).tolist(), scores.tolist(), ranked.reasons[:, :size].tolist(), strict=True)
+        rows = zip(
+            self.replica.names.take(items).tolist(), scores.tolist(), ranked.reasons[:, :size].tolist(), strict=True
+        )
         if items.all():
             return rows
         counts = np.count_nonzero(items, axis=1).tolist()

@@ -51,7 +51,9 @@ class Funnel:
         encoded = {name: server.encode(queries) for name, server in self.served.sequences.items()}
         fusion = Fusion(max(self.config.candidates, size), self.config.exclude_current)
         return [
-            self._pipeline(queries, encoded, fusion) if model == "default" else self._alone(model, queries, encoded, fusion)
+            self._pipeline(queries, encoded, fusion)
+            if model == "default"
+            else self._alone(model, queries, encoded, fusion)
             for model in models
         ]
 
@@ -88,12 +90,12 @@ class Funnel:
         return features
 
     def _score(self, features: Array) -> torch.Tensor:
-        served, values = self.served, torch.from_numpy(features).to(self.served.dtype)
+        served, values = self.served, torch.from_numpy(features)
         scores: torch.Tensor = values[ROWS["fusion"].start]
         if served.ranker is not None:
-            scores = served.ranker(values.flatten(1).T).view_as(scores)
+            scores = served.ranker.score_columns(values.flatten(1), served.exact).view_as(scores)
         if served.policy is not None:
-            scores = scores + served.policy.adjustments(values[POLICY_STATE, :, 0].T, values[POLICY_ACTS_ON])
+            scores = scores + served.policy.adjustments(values[:, :, 0][POLICY_STATE].T, values[POLICY_ACTS_ON])
         return scores
 
     def _alone(self, model: str, queries: Queries, encoded: dict[str, Array], fusion: Fusion) -> Ranked:

@@ -3,25 +3,15 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from connectors.shelf import FolderShelf
 from connectors.store import Store
 from streams.config import SessionConfig
 from streams.messages import LEARNING_FORMAT, Learning
-from streams.releases import Releases
+from streams.releases import embedded_folder, local_releases
 from streams.shard import Checkpoint, Shard
 
 _LOG, _LOG_END = b"\xfflog:", b"\xfflog;"
 _NEXT_OFFSET = b"\xffnext"
 _PAGE = 64
-
-
-def embedded_folder(state: Path) -> Path:
-    """Apart from a Kafka worker's files, which are a cache and may be wiped."""
-    return state / "embedded"
-
-
-def local_releases(state: Path) -> Releases:
-    return Releases(FolderShelf(embedded_folder(state) / "models"))
 
 
 class LocalLog:

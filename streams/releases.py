@@ -2,13 +2,14 @@
 
 import logging
 import time
+from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
 
 from connectors.errors import StreamrecError
 from connectors.formats import Format
-from connectors.shelf import Shelf
+from connectors.shelf import FolderShelf, Shelf
 
 log = logging.getLogger(__name__)
 
@@ -106,3 +107,12 @@ class Releases:
         self.shelf.put("index", INDEX_FORMAT.encode(index))
         for name in unlisted:
             self.shelf.delete(name)
+
+
+def embedded_folder(state: Path) -> Path:
+    """Apart from a Kafka worker's files, which are a cache and may be wiped."""
+    return state / "embedded"
+
+
+def local_releases(state: Path) -> Releases:
+    return Releases(FolderShelf(embedded_folder(state) / "models"))

@@ -22,8 +22,6 @@ from streams.versions import VERSION_FORMAT, Served
 
 _FILE = Source("file", 0, "")
 _MAX_BATCH = 128
-_PRECISION = torch.float64
-"""In float32, a matrix product's rounding depends on the batch's size, so cutting a log could change its last lists."""
 
 
 class Replay(ExitStack):
@@ -37,7 +35,8 @@ class Replay(ExitStack):
         self.replica = load_replica(releases, config, live=False)
         version = load_version(releases, releases.latest())
         self.trainer = Trainer(config, self.replica, version, torch.device("cpu"))
-        self.engine = Engine(config, self.replica, Served(version, config, _PRECISION))
+        # Exact, or cutting a log short could change its last lists.
+        self.engine = Engine(config, self.replica, Served(version, config, exact=True))
         trained = max((release.offset for release in releases.index().versions), default=0)
         for offset, message in self._local.log.read(0):
             if offset >= self.replica.offset:
@@ -52,7 +51,9 @@ class Replay(ExitStack):
         self._apply(records)
         self._learn()
 
-    def run(self, events: Iterable[list[Event]], emit_from: int | None, freeze_at: int | None) -> Iterator[list[Trigger]]:
+    def run(
+        self, events: Iterable[list[Event]], emit_from: int | None, freeze_at: int | None
+    ) -> Iterator[list[Trigger]]:
         """Yields each batch to be passed to `engine.recommend`, and learns from it only after that."""
         stream = chain.from_iterable(events)
         while batch := list(islice(stream, min(self.engine.patience, _MAX_BATCH))):
@@ -84,7 +85,7 @@ class Replay(ExitStack):
         else:
             self._local.shard.saved(checkpoint)
         if (self.trainer.due or train_anyway) and self.trainer.train(threads=os.cpu_count() or 1):
-            self.engine.funnel.served = Served(self.trainer.version, self.config, _PRECISION)
+            self.engine.funnel.served = Served(self.trainer.version, self.config, exact=True)
 
     def _publish(self) -> None:
         releases, version, end = self._local.releases, self.trainer.version, self._local.end

@@ -80,7 +80,10 @@ class Router:
 
     def _decode(self, partition: TopicPartition, records: list[Any]) -> list[tuple[Source, Any, Record]]:
         source = Source(*partition, self.topics[partition.topic].id)
-        role, place = self._roles.get(source.topic, "events"), f"{source.topic}-{source.topic_id[:8]}-{source.partition}"
+        role, place = (
+            self._roles.get(source.topic, "events"),
+            f"{source.topic}-{source.topic_id[:8]}-{source.partition}",
+        )
         decoded: list[tuple[Source, Any, Record]] = []
         for raw in records:
             record = decode(role, raw.key, raw.value, raw.timestamp, f"{place}-{raw.offset}")

@@ -4,7 +4,7 @@ import asyncio
 import gc
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -40,6 +40,7 @@ class Service:
     def __init__(self, config: EngineConfig, state: Path, trainer: TrainerChild | None) -> None:
         self.config, self.state, self.metrics = config, state, Metrics()
         self.ready = False
+        self.on_ready: Callable[[], None] = lambda: None
         self._trainer = trainer
         self._listeners: list[asyncio.Queue[list[Recommendations]]] = []
 
@@ -55,6 +56,11 @@ class Service:
         # The libraries' millions of objects would otherwise be walked by every full collection.
         gc.freeze()
         gc.set_threshold(50_000, 20, 100)
+
+    def become_ready(self) -> None:
+        if not self.ready:
+            self.ready = True
+            self.on_ready()
 
     def host_trainer(self, wanted: bool) -> None:
         if self._trainer:

@@ -78,7 +78,11 @@ class Trainer:
             for buffer in (self._lines, self._examples):
                 buffer.forget(np.array(message.forgotten, np.uint64))
         if trained_on:
-            self._seen_examples, self.drifted, self._trained_at = self._examples.added, False, self.replica.clock.elapsed
+            self._seen_examples, self.drifted, self._trained_at = (
+                self._examples.added,
+                False,
+                self.replica.clock.elapsed,
+            )
         else:
             self.new_lines += len(rows)
 
@@ -149,7 +153,9 @@ class Trainer:
         replayed = held + rng.triangular(0, 0, count - held, max(1, draws - len(fresh))).astype(np.int64)
         return np.arange(held), np.concatenate((fresh, replayed))
 
-    def _train_sequence(self, name: str, corpus: Corpus, held_out: Array, drawn: Array) -> tuple[Verdict, Weights | None]:
+    def _train_sequence(
+        self, name: str, corpus: Corpus, held_out: Array, drawn: Array
+    ) -> tuple[Verdict, Weights | None]:
         training, repeats = self._trainings[name], not self.config.exclude_current
         side = self.replica.catalogue.side[self.replica.vocabulary.find(corpus.vocabulary.keys)]
         training.fit(corpus, side, drawn)

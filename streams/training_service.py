@@ -19,9 +19,9 @@ from connectors.store import Store
 from models.observations import ROW
 from streams.config import EngineConfig
 from streams.loading import load_replica, load_version
-from streams.local import LocalLog, embedded_folder
+from streams.local import LocalLog
 from streams.messages import LEARNING_FORMAT, Learning
-from streams.releases import Releases
+from streams.releases import Releases, embedded_folder
 from streams.trainer import Trainer
 from streams.versions import VERSION_FORMAT
 

@@ -48,8 +48,9 @@ def ranker(config: EngineConfig, weights: Weights | None) -> Ranker:
 class Served:
     """A version made ready to score. Building one is slow, and touches nothing that is serving."""
 
-    def __init__(self, version: Version, config: EngineConfig, dtype: torch.dtype = torch.float32) -> None:
-        self.number, self.dtype = version.number, dtype
+    def __init__(self, version: Version, config: EngineConfig, exact: bool = False) -> None:
+        """In float32, a matrix product's rounding depends on the size of the batch. `exact` scores do not."""
+        self.number, self.exact, dtype = version.number, exact, torch.float64 if exact else torch.float32
         self.sequences: dict[str, SequenceServer] = {}
         self.ranker: Ranker | None = None
         self.policy: Actor | None = None
@@ -58,7 +59,7 @@ class Served:
                 centroids = read_arrays(weights.arrays).get("centroids")
                 self.sequences[name] = SequenceServer(sequence_model(name, config, weights), centroids, dtype)
         if "ltr" in config.stages and "ltr" in version.models:
-            self.ranker = ranker(config, version.models["ltr"]).to(dtype)
+            self.ranker = ranker(config, version.models["ltr"])
         if "dpg-fbe" in config.stages:
             self.policy = Actor(config.models.dpg_fbe, len(POLICY_STATE), len(POLICY_ACTS_ON)).to(dtype)
 

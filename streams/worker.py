@@ -134,7 +134,7 @@ class KafkaWorker(Service):
             if not stop.is_set():
                 raise StreamrecError(f"the Kafka consumer stopped: {self._app.crash_reason!r}")
         finally:
-            self._stopping, self.ready = True, False
+            self._stopping, self.become_ready(), False
             await self.revoked()
             with suppress(Exception):
                 await asyncio.wait_for(self._app.batches.leave(), 1.5)
@@ -182,7 +182,7 @@ class KafkaWorker(Service):
     async def _become_ready(self, tenure: Tenure) -> None:
         await tenure.caught_up()
         await self._follower.reach(tenure.owner.learning_end, timeout=30)
-        self.ready = True
+        self.become_ready()
         await asyncio.Future()
 
     def _rebuild(self, error: StoreDamaged) -> None:

@@ -47,7 +47,9 @@ def admin_client(cluster: Cluster) -> Iterator[Any]:
 def ensure_topics(cluster: Cluster, retention_ms: int) -> None:
     """Creates what is missing, except an input topic that the user named."""
     wanted, topics = _layout(cluster, retention_ms), cluster.topics
-    named = {getattr(topics, role) for role in ("clicks", "purchases", "items", "users") if role in topics.model_fields_set}
+    named = {
+        getattr(topics, role) for role in ("clicks", "purchases", "items", "users") if role in topics.model_fields_set
+    }
     with admin_client(cluster) as admin:
         existing = set(admin.list_topics())
         missing = {name: layout for name, layout in wanted.items() if name not in existing}

@@ -146,7 +146,9 @@ class BatchConsumer(driver.Consumer):
         parcel, tp = Parcel(content), TP(*partition)
         value: Any = parcel
         generation = self.app.consumer_generation_id
-        await self.callback(ConsumerMessage(*tp, 0, time.time(), 0, None, None, value, None, 0, 0, tp, generation_id=generation))
+        await self.callback(
+            ConsumerMessage(*tp, 0, time.time(), 0, None, None, value, None, 0, 0, tp, generation_id=generation)
+        )
         await parcel.done
 
     async def rejoin(self) -> None:

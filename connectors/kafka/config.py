@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, FilePath, SecretStr, model_validator
 
 from connectors.errors import StreamrecError
-from models.config import Config
+from models.config import Config, Listed
 
 TopicName = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,249}$")]
 
@@ -51,7 +51,7 @@ class Security(Config):
 class Topics(Config):
     clicks: TopicName = "clicks"
     purchases: TopicName = "purchases"
-    more_events: tuple[TopicName, ...] = ()
+    more_events: Annotated[tuple[TopicName, ...], Listed] = ()
     items: TopicName = "items"
     users: TopicName = "users"
     recommendations: TopicName = "recommendations"

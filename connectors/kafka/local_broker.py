@@ -9,7 +9,7 @@ import subprocess
 import tempfile
 import time
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 
 import filelock
@@ -28,7 +28,12 @@ _POM = f"""<project>
       <version>1.7.36</version></dependency>
   </dependencies>
 </project>"""
-_JAVA_OPTIONS = ("-Xmx1g", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn")
+_JAVA_OPTIONS = (
+    "-Xmx1g",
+    "-XX:+UseSerialGC",
+    "-XX:TieredStopAtLevel=1",
+    "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
+)
 _START_SECONDS = 90
 
 
@@ -38,8 +43,8 @@ def free_port() -> int:
     return port
 
 
-def run_broker(port: int, data: Path | None, extra: Mapping[str, str], say: Callable[[str], None]) -> None:
-    """Until it is signalled. Without `data`, everything is deleted then."""
+def run_broker(port: int, data: Path | None, extra: list[str], say: Callable[[str], None]) -> None:
+    """Until it is signalled. Without `data`, everything is deleted then. `extra` holds KEY=VALUE lines."""
     java = shutil.which("java")
     if java is None:
         raise StreamrecError("Kafka needs Java 17 or later: install it (apt install default-jre, brew install openjdk)")
@@ -50,7 +55,9 @@ def run_broker(port: int, data: Path | None, extra: Mapping[str, str], say: Call
         folder = (data or Path(scratch)).resolve()
         folder.mkdir(parents=True, exist_ok=True)
         settings, output = folder / "server.properties", folder / "server.log"
-        settings.write_text("".join(f"{k}={v}\n" for k, v in (_properties(port, folder) | dict(extra)).items()))
+        settings.write_text(
+            "\n".join([*(f"{key}={value}" for key, value in _properties(port, folder).items()), *extra])
+        )
         with output.open("w") as log:
             if not (folder / "logs" / "meta.properties").exists():
                 cluster_id = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")

@@ -92,6 +92,8 @@ class SDM(SequenceModel):
         remembered = torch.arange(state.memory.shape[1], device=outputs.device) < state.steps[:, None, None]
         causal = torch.ones(steps, steps, dtype=torch.bool, device=outputs.device).tril()
         visible = torch.cat((remembered.expand(-1, steps, -1), causal.expand(sessions, -1, -1)), dim=2)
-        queries, keys, values = (part.unflatten(2, (self.heads, -1)).transpose(1, 2) for part in (queries, keys, values))
+        queries, keys, values = (
+            part.unflatten(2, (self.heads, -1)).transpose(1, 2) for part in (queries, keys, values)
+        )
         mixed = F.scaled_dot_product_attention(queries, keys, values, attn_mask=visible[:, None])
         return self.attention_out(mixed.transpose(1, 2).flatten(2)), memory

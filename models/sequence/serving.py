@@ -99,7 +99,10 @@ class SequenceServer:
         for query, (user, begin, end, offset) in enumerate(zip(*(array.tolist() for array in bounds), strict=True)):
             lines, session = flat[begin:end], cache.pop(user, None)
             if not (
-                session and session.start == offset and len(lines) > len(session.lines) and lines.startswith(session.lines)
+                session
+                and session.start == offset
+                and len(lines) > len(session.lines)
+                and lines.startswith(session.lines)
             ):
                 session = _Session(lines, offset)
             if not session.waiting:

@@ -12,6 +12,8 @@ from models.sequence.losses import LOSSES, MASKED, SAMPLERS, NegativeSampler
 _FADE = 0.95
 """What is left of Adagrad's sums after each round, so that old items can go on moving."""
 _MAX_GRADIENT_NORM = 5.0
+_COLUMN_STEP = 128
+_FAST_BFLOAT16 = any(torch.cpu.get_capabilities().get(feature) for feature in ("avx512_bf16", "amx_bf16"))
 
 
 class SequenceTraining:
@@ -43,26 +45,30 @@ class SequenceTraining:
 
     def _sampled_scores(self, batch: Batch, sampler: NegativeSampler) -> Tensor:
         model, queries = self.model, _queries(self.model, batch)
-        columns = np.concatenate(([0], sampler.draw(self.rng)))
+        drawn = sampler.draw(self.rng)
+        # Item 0 holds the target's column, and pads the matrix to one of a few shapes, whose kernels are cached.
+        columns = np.concatenate((np.zeros(_COLUMN_STEP - len(drawn) % _COLUMN_STEP, np.int64), drawn))
         items = np.concatenate((columns, batch.targets))
         negatives, targets = model.targets(self._tensor(items)).tensor_split([len(columns)])
         own = (queries * targets).sum(1)
         if model.config.loss == "cross-entropy":
-            correction = self._tensor(-sampler.log_expected[items])
-            scores = torch.addmm(correction[: len(columns)], queries, negatives.T)
+            correction = self._tensor(np.where(items > 0, -sampler.log_expected[items], np.float32(MASKED)))
+            with torch.autocast("cpu", torch.bfloat16, enabled=_FAST_BFLOAT16):
+                scores = torch.addmm(correction[: len(columns)], queries, negatives.T)
             own = own + correction[len(columns) :]
         else:
             scores = queries @ negatives.T
             if not model.tied and model.config.loss in ("top1", "bpr"):
-                scores, own = scores.tanh().clone(), own.tanh()
+                scores, own = scores.tanh(), own.tanh()
+            scores = scores.masked_fill(self._tensor(columns == 0), MASKED)
 
         barred = np.stack([batch.targets] if self.repeats else [batch.targets, batch.currents])
         places = np.minimum(np.searchsorted(columns, barred), len(columns) - 1)
-        drawn = columns[places] == barred
-        rows = np.concatenate((np.arange(len(own)), np.nonzero(drawn)[1]))
-        at = np.concatenate((np.zeros(len(own), np.int64), places[drawn]))
+        found = columns[places] == barred
+        rows = np.concatenate((np.arange(len(own)), np.nonzero(found)[1]))
+        at = np.concatenate((np.zeros(len(own), np.int64), places[found]))
         values = torch.cat((own, own.new_full((len(rows) - len(own),), MASKED)))
-        return scores.index_put_((self._tensor(rows), self._tensor(at)), values)
+        return scores.index_put_((self._tensor(rows), self._tensor(at)), values.to(scores.dtype))
 
     @torch.no_grad()
     def _step(self, pace: float) -> None:

@@ -1,0 +1,73 @@
+"""`replay` and `evaluate`."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import get_args
+
+from connectors.errors import StreamrecError
+from connectors.files.events import read_events
+from connectors.list_files import list_writer
+from connectors.wire import Invalid, parse_time
+from streamrec.console import errors, progress
+from streamrec.inputs import Inputs, reported, rows_in
+from streamrec.settings import Settings
+from streams.config import Servable, Stage
+from streams.engine import Engine, Trigger
+from streams.evaluation import Evaluation, Results
+from streams.replay import Replay
+
+_BASELINES = ["popular", "transitions", "rules", "item-knn"]
+
+
+def run_replay(
+    settings: Settings, inputs: Inputs, output: Path, emit_from: str | None, freeze_at: str | None, state: Path | None
+) -> None:
+    if output.resolve() in [path.resolve() for path in inputs if path]:
+        raise StreamrecError(f"{output} is an input: pass another --output")
+    written, times = 0, (_time("--emit-from", emit_from), _time("--freeze-at", freeze_at))
+    with list_writer(output) as write, _replaying(settings, inputs, *times, state) as (engine, batches):
+        for triggers in batches:
+            write(lists := engine.recommend(triggers))
+            written += len(lists)
+    duplicates = engine.replica.outcomes["duplicate"]
+    errors.print(f"{output}: {written:,} lists" + (f"; {duplicates:,} events were duplicates" if duplicates else ""))
+
+
+def run_evaluation(settings: Settings, inputs: Inputs, since: str, freeze_at: str | None, models: list[str]) -> Results:
+    models = list(dict.fromkeys([*models, "popular"] if models else ["default", *_BASELINES]))
+    if unknown := set(models) - set(get_args(Servable)):
+        raise StreamrecError(f"--model {unknown.pop()} cannot rank alone: choose from {', '.join(get_args(Servable))}")
+    if switched_off := settings.without & set(models):
+        raise StreamrecError(f"--model {min(switched_off)} is switched off by the setting without")
+    unused = settings.without if "default" in models else frozenset(get_args(Stage)) - set(models)
+    settings = settings.model_copy(update={"model": "default", "without": unused})
+    times = _time("--since", since), _time("--freeze-at", freeze_at)
+    with _replaying(settings, inputs, *times, None) as (engine, batches):
+        evaluation = Evaluation(engine, models)
+        for triggers in batches:
+            evaluation.add(triggers)
+    return evaluation.results()
+
+
+@contextmanager
+def _replaying(
+    settings: Settings, inputs: Inputs, emit_from: int | None, freeze_at: int | None, state: Path | None
+) -> Iterator[tuple[Engine, Iterator[list[Trigger]]]]:
+    updates, log = inputs.updates(settings.files), read_events(inputs.events, settings.files)
+    with Replay(settings, state) as replay, progress("Replaying", log.rows) as advance:
+
+        def batches() -> Iterator[list[Trigger]]:
+            for triggers in replay.run(reported(log), emit_from, freeze_at):
+                yield triggers
+                advance(rows_in([trigger.event for trigger in triggers]))
+
+        replay.update(updates)
+        yield replay.engine, batches()
+
+
+def _time(option: str, text: str | None) -> int | None:
+    try:
+        return None if text is None else parse_time(text)
+    except Invalid as error:
+        raise StreamrecError(f"{option}: {error}") from None

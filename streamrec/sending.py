@@ -1,0 +1,83 @@
+"""`send`."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import groupby
+
+import msgspec
+
+from connectors.errors import StreamrecError
+from connectors.files.events import read_events
+from connectors.http_client import WorkerClient
+from connectors.kafka.admin import ensure_topics
+from connectors.kafka.blocking import sender
+from connectors.records import USER, Event, ItemUpdate, Kind, UserUpdate
+from connectors.wire import to_wire
+from streamrec.console import errors, progress
+from streamrec.inputs import Inputs, reported, rows_in
+from streamrec.settings import Settings
+from streams.messages import in_messages
+
+Sendable = Event | ItemUpdate | UserUpdate
+Send = Callable[[Sequence[Sendable]], None]
+
+_encode = msgspec.json.Encoder().encode
+
+
+def send_files(settings: Settings, inputs: Inputs, history: bool, rate: float | None) -> None:
+    updates, log = inputs.updates(settings.files), read_events(inputs.events, settings.files)
+    destination = _to_kafka if settings.broker else _to_worker
+    with destination(settings, history) as send, progress("Sending", log.rows) as advance:
+        send(updates)
+        sent, started, step = 0, time.monotonic(), max(1, int(rate / 50)) if rate else 1000
+        for batch in reported(log):
+            for at in range(0, len(batch), step):
+                if rate:
+                    time.sleep(max(0, started + sent / rate - time.monotonic()))
+                send(events := batch[at : at + step])
+                advance(rows_in(events))
+                sent += len(events)
+    errors.print(f"Sent {sent:,} events to {settings.broker or settings.http}")
+
+
+def _on_the_wire(record: Sendable, history: bool) -> tuple[str, str, bytes]:
+    """Its role, key and value."""
+    if isinstance(record, Event):
+        return "history" if history else "events", record.user[len(USER) :], _encode(to_wire(record))
+    if isinstance(record, ItemUpdate):
+        return "items", record.item_id, _encode({"item_id": record.item_id} | (record.fields or {}))
+    user_id = record.user[len(USER) :]
+    return "users", user_id, _encode({"user_id": user_id} | (record.fields or {}))
+
+
+@contextmanager
+def _to_kafka(settings: Settings, history: bool) -> Iterator[Send]:
+    cluster, names = settings.cluster, settings.topics
+    ensure_topics(cluster, settings.sessions.retention_ms)
+    topics = {"events": names.clicks, "history": cluster.history, "items": names.items, "users": names.users}
+    with sender(cluster) as out:
+
+        def send(records: Sequence[Sendable]) -> None:
+            for record in records:
+                role, key, value = _on_the_wire(record, history)
+                bought = role == "events" and isinstance(record, Event) and record.kind in (Kind.PURCHASE, Kind.REFUND)
+                out.send(names.purchases if bought else topics[role], key.encode(), value)
+            out.flush()
+
+        yield send
+
+
+@contextmanager
+def _to_worker(settings: Settings, history: bool) -> Iterator[Send]:
+    client, refusals = WorkerClient(settings.http, settings.plain_token), Counter[str]()
+
+    def send(records: Sequence[Sendable]) -> None:
+        for role, group in groupby((_on_the_wire(record, history) for record in records), lambda sent: sent[0]):
+            for values in in_messages((value for _, _, value in group), len):
+                refusals.update(why["detail"] for why in client.post(f"/{role}?lists=false", values)["rejected"])
+
+    yield send
+    if refusals:
+        raise StreamrecError(f"the worker rejected {refusals.total()} records: {refusals.most_common(1)[0][0]}")
