@@ -35,7 +35,7 @@ class TrainerConfig(Config):
     """A round starts when the new events are this share of the buffer."""
     interval_minutes: float = Field(360, gt=0)
     min_events: int = Field(300, ge=1)
-    passes: int = Field(8, ge=1)
+    passes: int = Field(7, ge=1)
     """Training examples drawn for each new one."""
     buffer_lines: int = Field(2_000_000, ge=100)
     buffer_lists: int = Field(60_000, ge=100)

@@ -13,7 +13,7 @@ from streams.features import FEATURES
 from streams.funnel import Ranked
 from streams.messages import Samples
 
-_LOGGED_IN_FULL = 100_000
+_LOGGED_IN_FULL = 80_000
 """Every list is logged up to this many events. From there on, the share falls as 1 / events."""
 _LEAST_SHARE = 0.02
 _MAX_WAITING = 4000

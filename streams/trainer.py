@@ -91,7 +91,7 @@ class Trainer:
         """A round's fixed cost grows with the buffer, so even an early one waits for a share of it to be new."""
         settings = self.config.trainer
         early = self.drifted or self.replica.clock.elapsed - self._trained_at >= 60 * settings.interval_minutes
-        return self.new_lines >= max(settings.min_events, settings.growth * self._held_lines / (3 if early else 1))
+        return self.new_lines >= max(settings.min_events, settings.growth * self._held_lines / (2 if early else 1))
 
     def train(self, threads: int) -> bool:
         """One round. Returns whether `version` is a new one."""
@@ -175,7 +175,7 @@ class Trainer:
     def _train_ranker(self) -> tuple[Verdict, Weights | None]:
         training, buffer = self._trainings["ltr"], self._examples
         new = min(buffer.added - self._seen_examples, len(buffer))
-        draws = max(2 * self.config.trainer.passes * new, min(_LEAST_RANKER_DRAWS, 4 * len(buffer)), len(buffer) // 2)
+        draws = max(self.config.trainer.passes * new, min(_LEAST_RANKER_DRAWS, 4 * len(buffer)), len(buffer) // 3)
         held_out, drawn = self._plan(len(buffer), new, _MAX_HELD_OUT_LISTS, draws)
         self._seen_examples = buffer.added - len(held_out)
         training.fit(buffer, drawn)

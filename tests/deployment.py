@@ -70,7 +70,9 @@ class Worker:
         """The status and the body; status 0 if nothing answers."""
         data = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
         try:
-            with urllib.request.urlopen(urllib.request.Request(f"http://{self.address}{path}", data, headers), timeout=60) as response:
+            with urllib.request.urlopen(
+                urllib.request.Request(f"http://{self.address}{path}", data, headers), timeout=60
+            ) as response:
                 return response.status, response.read().decode()
         except urllib.error.HTTPError as error:
             return error.code, error.read().decode()
@@ -114,7 +116,9 @@ class Deployment:
             self.topics = self.settings.topics
             self.admin = AdminClient({"bootstrap.servers": broker, "log_level": 0})
             self.producer = Producer({"bootstrap.servers": broker, "enable.idempotence": True, "log_level": 0})
-            self.create_topics(**{self.topics.clicks: 3, self.topics.purchases: 2, self.topics.items: 1, self.topics.users: 1})
+            self.create_topics(
+                **{self.topics.clicks: 3, self.topics.purchases: 2, self.topics.items: 1, self.topics.users: 1}
+            )
 
     def __enter__(self):
         return self

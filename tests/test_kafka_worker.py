@@ -4,9 +4,10 @@ import shutil
 import signal
 import subprocess
 import time
+from contextlib import suppress
 
 import pytest
-from confluent_kafka import Consumer, Producer, TopicPartition
+from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
 
 from connectors.records import Event, Kind
 from streamrec.shop import Shop
@@ -39,7 +40,9 @@ def test_a_running_worker_answers_each_kind_of_record(shop):
     assert [letter.value() for letter in letters] == bad
     headers = [{name: value.decode() for name, value in letter.headers()} for letter in letters]
     assert [h["reason"] for h in headers] == ["bad_json", "no_user", "id_too_long", "too_large", "bad_json"]
-    assert [(h["topic"], h["partition"], h["offset"]) for h in headers] == [(topics.clicks, "1", str(i)) for i in range(5)]
+    assert [(h["topic"], h["partition"], h["offset"]) for h in headers] == [
+        (topics.clicks, "1", str(i)) for i in range(5)
+    ]
     assert worker.metric("rejects_total", reason="bad_json") == 2
 
     for codec in ("gzip", "snappy", "lz4", "zstd"):
@@ -71,7 +74,9 @@ def test_kcat_produces_and_subscribes_and_tail_prints_the_same(shop):
     shop.start().ready()
     kcat, events = ["kcat", "-b", shop.broker, "-t"], clicks("ann", "ab") + clicks("bob", "c")
     subprocess.run([*kcat, shop.topics.clicks, "-P"], input="\n".join(map(json.dumps, events)), text=True, check=True)
-    printed = subprocess.check_output([*kcat, shop.topics.recommendations, "-C", "-c", "3", "-q"], text=True, timeout=60)
+    printed = subprocess.check_output(
+        [*kcat, shop.topics.recommendations, "-C", "-c", "3", "-q"], text=True, timeout=60
+    )
     with subprocess.Popen([*STREAMREC, "tail", "--from-start", "--user", "bob", *shop.options()], stdout=-1) as tail:
         line = tail.stdout.readline().decode()
         tail.terminate()
@@ -87,7 +92,9 @@ def test_a_backlog_on_separate_topics_gives_the_sessions_of_the_merged_stream(sh
         events.append(Event(f"u{chance.randrange(400)}", str(number), kind, time_ms, [f"i{chance.randrange(99)}"]))
     for kind, topic in ((Kind.CLICK, shop.topics.clicks), (Kind.PURCHASE, shop.topics.purchases)):
         fields = ((e.event_id, e.user, e.time, e.items[0], "x" * 200) for e in events if e.kind is kind)
-        shop.produce(topic, (dict(zip(("event_id", "user_id", "timestamp", "item_id", "pad"), f, strict=True)) for f in fields))
+        shop.produce(
+            topic, (dict(zip(("event_id", "user_id", "timestamp", "item_id", "pad"), f, strict=True)) for f in fields)
+        )
 
     worker = shop.start().ready()
     assert worker.metric("deployment_records") == len(events)
@@ -123,8 +130,9 @@ def test_expired_and_recreated_input_is_noticed(shop):
     assert len(shop.lists()) == 4
 
     shop.admin.delete_topics([topic])[topic].result()
-    time.sleep(0.5)
-    shop.create_topics(**{topic: 3})
+    with suppress(KafkaException):  # The broker may have created it again for the worker.
+        shop.create_topics(**{topic: 3})
+    shop.producer = Producer({"bootstrap.servers": shop.broker})
     shop.produce(topic, clicks("cy", "ab"), partition=0)
     assert sum(made["user_id"] == "cy" for made in shop.lists(6)) == 2
 
@@ -160,7 +168,9 @@ def test_workers_share_what_they_learn_and_adopt_versions_and_a_newcomer_starts_
     sent = len(shop.read(shop.topics.clicks))
     eventually(lambda: first.metric("deployment_records") == second.metric("deployment_records") == sent)
     users = [f"/recommendations/shopper-{n}" for n in range(1, 9)]
-    before = [next(json.loads(text) for w in (first, second) for code, text in [w.request(u)] if code == 200) for u in users]
+    before = [
+        next(json.loads(text) for w in (first, second) for code, text in [w.request(u)] if code == 200) for u in users
+    ]
     (trainer,) = first.children() + second.children()
     first.stop(signal.SIGKILL), second.stop(signal.SIGKILL)
     eventually(lambda: not trainer.is_running() or trainer.status() == "zombie", 10)

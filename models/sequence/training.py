@@ -9,7 +9,7 @@ from models.sequence.base import SequenceModel
 from models.sequence.corpus import Batch, Corpus
 from models.sequence.losses import LOSSES, MASKED, SAMPLERS, NegativeSampler
 
-_FADE = 0.95
+_FADE = 0.99
 """What is left of Adagrad's sums after each round, so that old items can go on moving."""
 _MAX_GRADIENT_NORM = 5.0
 _COLUMN_STEP = 128
