@@ -30,7 +30,7 @@ def list_writer(path: Path) -> Iterator[Callable[[list[Recommendations]], object
         with written.open("wb") as file:
             yield lambda lists: file.write(encode_lines(lists))
         if path.suffix == ".parquet":
-            lists = pl.scan_ndjson(written, schema=_SCHEMA, glob=False) if written.stat().st_size else None
-            written = written.with_suffix(".parquet")
-            (pl.LazyFrame(schema=_SCHEMA) if lists is None else lists).sink_parquet(written)
+            with written.open("rb") as file:  # A path would be read as a pattern.
+                lists = pl.scan_ndjson(file, schema=_SCHEMA) if file.peek(1) else pl.LazyFrame(schema=_SCHEMA)
+                lists.sink_parquet(written := written.with_suffix(".parquet"))
         written.replace(path)

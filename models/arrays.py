@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+Index = int | np.int64
 F = TypeVar("F", bound=Callable[..., Any])
 
 

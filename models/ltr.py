@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Self
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 

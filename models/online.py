@@ -15,7 +15,7 @@ from models.queries import Queries, ask
 from models.selection import Shortlist
 from models.vocabulary import Vocabulary, key_of
 
-Context = Mapping[str, Any] | None
+Context = Mapping[Hashable, Any] | None
 
 
 def lessons_from(observations: Observations, vocabulary: Vocabulary, clock: Clock, latest: float = np.inf) -> Lessons:

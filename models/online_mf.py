@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from models.arrays import Array, kernel
+from models.arrays import Array, Index, kernel
 from models.observations import Lessons
 from models.online import Context, OnlineModel
 from models.queries import Queries
@@ -91,7 +91,7 @@ class OnlineMF(OnlineModel):
 
 
 @kernel
-def initialize(row: Array, seed: int) -> None:
+def initialize(row: Array, seed: Index) -> None:
     """Small factors that depend on `seed` alone, so that every replica draws the same."""
     row[0] = 0
     for factor in range(1, len(row)):

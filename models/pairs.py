@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from models.arrays import Array, ArrayState, kernel, zeroed_slots
+from models.arrays import Array, ArrayState, Index, kernel, zeroed_slots
 from models.clock import Decay
 from models.selection import Shortlist, empty_shortlist, order_best
 
@@ -113,7 +113,7 @@ class PairTable(ArrayState):
 
 
 @kernel
-def _copy_cell(source: Rows, cell: int, target: Rows, to: int) -> None:
+def _copy_cell(source: Rows, cell: int, target: Rows, to: Index) -> None:
     target.columns[to] = source.columns[cell]
     for channel in range(source.counts.shape[1]):
         target.counts[to, channel] = source.counts[cell, channel]
@@ -132,7 +132,7 @@ def _copy_rows(source: Rows, target: Rows, new_index: Array) -> None:
 
 
 @kernel
-def _shorten(table: Rows, row: int, scale: Array, size: int) -> None:
+def _shorten(table: Rows, row: Index, scale: Array, size: int) -> None:
     start, old_size = table.start[row], table.size[row]
     strength, order = np.zeros(old_size, np.float32), np.zeros(old_size, np.int32)
     for i in range(old_size):

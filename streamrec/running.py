@@ -58,7 +58,7 @@ async def _work(settings: Settings) -> None:
 def run_child_trainer() -> None:
     settings = Settings(**json.loads(sys.stdin.buffer.readline()))
     threading.Thread(target=_exit_with_parent, daemon=True).start()
-    os.nice(19)
+    os.nice(10)
     run_trainer(settings, embedded=settings.broker is None)
 
 

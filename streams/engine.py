@@ -13,6 +13,7 @@ from connectors.errors import StreamrecError
 from connectors.lists import Recommendations
 from connectors.records import TRIGGERS, Event, ItemUpdate, Kind, Record, Rejected, UserUpdate, merged
 from connectors.wire import to_wire
+from models.arrays import Array
 from models.history import LINE, Moment
 from models.vocabulary import key_of
 from streams.config import EngineConfig
@@ -30,6 +31,7 @@ BATCH = 256
 """Lists are scored this many at a time at most: a larger batch's features fall out of the CPU's cache."""
 MAX_PROFILE_BYTES = 64 * 1024
 _RECENT_ITEMS = 1000
+_SURFACE = "next_item"
 
 
 class Delivery(NamedTuple):
@@ -86,7 +88,7 @@ class Engine:
 
     def recommend(self, triggers: list[Trigger], ranked: Ranked | None = None) -> list[Recommendations]:
         """`ranked` is the caller's own ranking of every trigger, if it has one."""
-        ids = [key_of(f"{event.user}\0{event.event_id}\0next_item") for _, event, _ in triggers]
+        ids = [key_of(f"{event.user}\0{event.event_id}\0{_SURFACE}") for _, event, _ in triggers]
         logged = self._sampler.threshold(self.replica.outcomes["accepted"]) if self.logs_lists else 0
         scored = [i for i, trigger in enumerate(triggers) if ranked or not trigger.event.silent or ids[i] < logged]
         ranked = ranked or self._rank([triggers[i].moment for i in scored], self.config.size)
@@ -100,10 +102,8 @@ class Engine:
                 self._sampler.log(moment, ranked, rows[i][0], keys)
             recent.update(dict.fromkeys(event.items))
             if not event.silent:
-                made = Recommendations(
-                    f"{ids[i]:016x}", "next_item", event.event_id, event.time,
-                    *session_and_position(moment), *rows[i][1], label, "default",
-                )  # fmt: skip
+                fields = (event.event_id, event.time, *session_and_position(moment), *rows[i][1], *label)
+                made = Recommendations(f"{ids[i]:016x}", _SURFACE, *fields)
                 made.address_to(event.user)
                 lists.append(self._filled(made, moment, self.config.size))
         while len(recent) > _RECENT_ITEMS:
@@ -121,7 +121,7 @@ class Engine:
         session, position = session_and_position(moment) if item or len(history) else (None, 0)
         columns = next(self._columns(self._rank([moment], size), size))
         identity = f"{key_of(f'{name} {now} {item}'):016x}"
-        made = Recommendations(identity, "next_item", None, now, session, position, *columns, self._label(), "default")
+        made = Recommendations(identity, _SURFACE, None, now, session, position, *columns, *self._label())
         made.address_to(name)
         return self._filled(made, moment, size)
 
@@ -157,8 +157,9 @@ class Engine:
         elif event.kind is Kind.FORGET:
             user = User(seen=user.seen[-8:], forgotten=max(event.time, user.forgotten or 0))
             pending.forgotten.append(key := key_of(event.user))
-            for holder in (self._sampler, *self.funnel.served.sequences.values()):
-                holder.forget(key)
+            self._sampler.forget(key)
+            for server in self.funnel.served.sequences.values():
+                server.forget(key)
         pending.users[event.user] = user
         return "accepted"
 
@@ -176,8 +177,9 @@ class Engine:
                 halves = [
                     self._rank(half, size) for half in (moments[: len(moments) // 2], moments[len(moments) // 2 :])
                 ]
-                items, scores, reasons = (np.concatenate([half[k][:, :size] for half in halves]) for k in range(3))
-                return Ranked(items, scores, reasons, items, None)
+                parts = zip(*(half[:4] for half in halves), strict=True)
+                items, scores, reasons, columns = (np.concatenate([a[:, :size] for a in part]) for part in parts)
+                return Ranked(items, scores, reasons, columns, None)
             log.exception("could not rank for one event, which gets trending items")
         nothing = np.zeros((len(moments), size), np.int32)
         return Ranked(nothing, nothing, nothing, nothing, None)
@@ -199,7 +201,7 @@ class Engine:
             current = lines["item"][lines["event"] == lines["event"][-1]] if self.config.exclude_current else lines[:0]
             taken, most = {*current.tolist(), *map(key_of, made.items)}, size + len(current)
             withdrawn, pool = replica.catalogue.withdrawn[: len(replica.vocabulary)], replica.popular.pool
-            known = np.concatenate((pool[~withdrawn[pool]][:most], np.flatnonzero(~withdrawn)[:most]))
+            known: Array = np.concatenate((pool[~withdrawn[pool]][:most], np.flatnonzero(~withdrawn)[:most]))
             unlisted = (name for name in reversed(self._recent) if name not in replica.items)
             for name in chain(replica.names[known].tolist(), unlisted):
                 if (key := key_of(name)) not in taken:
@@ -211,6 +213,7 @@ class Engine:
                         break
         return made
 
-    def _label(self) -> str:
-        served = self.funnel.served
-        return served.label if self.config.model == "default" else f"{self.config.model}@{served.number}"
+    def _label(self) -> tuple[str, str]:
+        """A list's model and variant."""
+        served, model = self.funnel.served, self.config.model
+        return served.label if model == "default" else f"{model}@{served.number}", "default"

@@ -78,7 +78,8 @@ class Replica:
         return self.vocabulary.find(_keys(names))
 
     def snapshot(self) -> bytes:
-        size, arrays = len(self.vocabulary), {}
+        size = len(self.vocabulary)
+        arrays: dict[str, Array] = {}
         for name, part in self._parts().items():
             arrays |= prefixed(name, part.state(size))
         names = self.names[1:size].tolist()

@@ -79,7 +79,7 @@ class Router:
         self.done |= fetched.positions | {partition: held[0][1].offset for partition, held in self.merger.held.items()}
 
     def _decode(self, partition: TopicPartition, records: list[Any]) -> list[tuple[Source, Any, Record]]:
-        source = Source(*partition, self.topics[partition.topic].id)
+        source = Source(partition.topic, partition.partition, self.topics[partition.topic].id)
         role, place = (
             self._roles.get(source.topic, "events"),
             f"{source.topic}-{source.topic_id[:8]}-{source.partition}",

@@ -99,7 +99,8 @@ class Service:
     @contextmanager
     def listening(self) -> Iterator[asyncio.Queue[list[Recommendations]]]:
         """A listener that falls behind misses lists."""
-        self._listeners.append(queue := asyncio.Queue(_LISTENER_BACKLOG))
+        queue: asyncio.Queue[list[Recommendations]] = asyncio.Queue(_LISTENER_BACKLOG)
+        self._listeners.append(queue)
         try:
             yield queue
         finally:

@@ -77,7 +77,9 @@ class Shard:
         for user in pending.users.values():
             if user is not None:
                 user.touched = now
-        self._saving = {name.encode(): user and USER_FORMAT.encode(user) for name, user in pending.users.items()}
+        self._saving = {
+            name.encode(): USER_FORMAT.encode(user) if user else None for name, user in pending.users.items()
+        }
         mark = MARK_FORMAT.encode(Mark(self.position, list(self.watermarks.items())))
         self._saved_position = self.position
         changes = [*self._saving.items(), (MARK_KEY, mark)]

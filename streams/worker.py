@@ -134,7 +134,7 @@ class KafkaWorker(Service):
             if not stop.is_set():
                 raise StreamrecError(f"the Kafka consumer stopped: {self._app.crash_reason!r}")
         finally:
-            self._stopping, self.become_ready(), False
+            self._stopping, self.ready = True, False
             await self.revoked()
             with suppress(Exception):
                 await asyncio.wait_for(self._app.batches.leave(), 1.5)
@@ -174,12 +174,12 @@ class KafkaWorker(Service):
             log.info("serving partitions %s", sorted(owner.shards))
             self._tenure = tenure
             try:
-                await until_first(tenure.serve(), self._become_ready(tenure))
+                await until_first(tenure.serve(), self._await_readiness(tenure))
             finally:
                 self._tenure = None
                 self.metrics.partitions.set(0)
 
-    async def _become_ready(self, tenure: Tenure) -> None:
+    async def _await_readiness(self, tenure: Tenure) -> None:
         await tenure.caught_up()
         await self._follower.reach(tenure.owner.learning_end, timeout=30)
         self.become_ready()

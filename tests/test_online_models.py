@@ -1,6 +1,7 @@
 import copy
 import random
 from collections import Counter
+from itertools import permutations
 
 import numpy as np
 import pytest
@@ -58,7 +59,8 @@ def test_rules_and_cosines_equal_their_definitions(baskets):
             for model in (rules, knn):
                 model.learn_one("ann", item, 1, {"session": basket[:at]})
     n = Counter(item for basket in baskets for item in set(basket))
-    for (a, b), both in Counter((a, b) for basket in baskets for a in set(basket) for b in set(basket) - {a}).items():
+    pairs = Counter(pair for basket in baskets for pair in permutations(set(basket), 2))
+    for (a, b), both in pairs.items():
         assert rules.rule(a, b) == pytest.approx(
             (both / len(baskets), both / n[a], both / n[a] / (n[b] / len(baskets)))
         )

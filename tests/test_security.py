@@ -35,7 +35,8 @@ def test_every_client_connects_with_tls_and_sasl_and_refusals_are_one_line(own_b
         "ssl.keystore.type=PEM",
         f"ssl.keystore.location={keystore}",
         "sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-512",
-        f'listener.name.sasl_ssl.plain.sasl.jaas.config={modules}.plain.PlainLoginModule required user_shop="{PASSWORD}";',
+        f"listener.name.sasl_ssl.plain.sasl.jaas.config={modules}.plain.PlainLoginModule required "
+        f'user_shop="{PASSWORD}";',
         f"listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config={modules}.scram.ScramLoginModule required;",
         "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer",
         "allow.everyone.if.no.acl.found=true",

@@ -24,7 +24,7 @@ CPU, WEEK, HOUR = torch.device("cpu"), SessionConfig().long_term_ms, 3_600_000
 FORMS = {
     "hrnn-all": lambda **more: HRNN(HRNNConfig(width=16, **more)),
     "hrnn-init": lambda **more: HRNN(HRNNConfig(width=16, variant="init", **more)),
-    "hrnn-published": lambda **more: HRNN(HRNNConfig(width=16, form="published", loss="top1", **more)),
+    "hrnn-published": lambda **more: HRNN(HRNNConfig(width=16, form="published", loss="top1-max", **more)),
     "sdm": lambda **more: SDM(SDMConfig(width=16, **more)),
     "sdm-published": lambda **more: SDM(SDMConfig(width=16, form="published", sampler="log-uniform", **more)),
 }

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from connectors.records import Event, ItemUpdate, Kind, Rejected, Skipped
-from connectors.wire import decode_event, decode_item, to_wire
+from connectors.wire import WireEvent, decode_event, decode_item, to_wire
 from streams.messages import ROUTED_FORMAT, Routed
 
 NOON = 1_772_366_400_000
@@ -72,9 +72,7 @@ def test_an_item_is_named_by_its_field_or_its_key_and_a_null_record_deletes_it()
     assert decode_item(None, b"{}").reason == "no_id"
 
 
-FIELDS = st.sampled_from(
-    [*["user_id", "user_id", "item_id", "item_id", "items", "timestamp", "type", "order_id", "price", "anonymous_id", "rating"]]
-)
+FIELDS = st.sampled_from(WireEvent.__struct_fields__)
 VALUES = st.recursive(st.none() | st.integers() | st.floats() | st.text(max_size=8), st.lists, max_leaves=3)
 
 

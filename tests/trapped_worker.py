@@ -1,4 +1,4 @@
-"""The command line, which kills itself at the step of a checkpoint that the file in its first argument comes to name."""
+"""The command line, which kills itself at the step of a checkpoint named in the file that is its first argument."""
 
 import os
 import signal

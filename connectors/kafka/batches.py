@@ -165,7 +165,7 @@ class _Transport(driver.Transport):
     Consumer = BatchConsumer
 
 
-class _AsIs(faust.Schema):
+class _AsIs(faust.Schema[Any, Any]):
     def loads_value(self, app: Any, message: Any, **_: Any) -> Any:
         return message.value
 

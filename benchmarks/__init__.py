@@ -1,0 +1,1 @@
+"""Measurements on real Kafka and real processes. Run each with python -m benchmarks.NAME."""

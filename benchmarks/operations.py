@@ -1,0 +1,50 @@
+"""How long a worker takes to stop, to come back, and to hear of what another has learned."""
+
+import json
+import signal
+import time
+from collections.abc import Callable
+from itertools import islice
+
+import typer
+
+from benchmarks.harness import cpu_seconds, deployment, report
+from streamrec.shop import Shop
+from tests.deployment import eventually
+
+
+def timed(action: Callable[[], object]) -> float:
+    started = time.monotonic()
+    action()
+    return time.monotonic() - started
+
+
+def main() -> None:
+    with deployment() as (shop, _):
+        shop.assignments, clicks = [], shop.topics.clicks
+        first = shop.start(trainer=True).ready()
+        shop.produce(clicks, islice(Shop(0).crowd(200), 40_000))
+        eventually(lambda: first.metric("lists_total") > 10_000)
+        report(sigterm_under_load_seconds=timed(first.stop), status=first.process.returncode)
+        first = shop.start(trainer=True).ready()
+        eventually(lambda: first.metric("model_version"), 120)
+        first.stop()
+        report(restart_seconds=timed(lambda: shop.start().ready()))
+        shop.workers[-1].stop(signal.SIGKILL)
+        report(restart_after_kill_9_seconds=timed(lambda: shop.start().ready()))
+
+        both = shop.workers[-1], shop.start(state="b").ready()
+        eventually(lambda: all(worker.metric("partitions") == 2 for worker in both))
+
+        def spread(number: int) -> None:
+            shop.produce(clicks, [json.dumps({"user_id": number, "item_id": "sku-1"}).encode()])
+            eventually(lambda: all(w.metric("deployment_records") > 40_000 + number for w in both), pause=0.02)
+
+        report(slowest_of_30_to_reach_both_workers_seconds=max(timed(lambda n=n: spread(n)) for n in range(30)))
+        before = cpu_seconds(both[0].process.pid)
+        time.sleep(10)
+        report(idle_share_of_a_core=(cpu_seconds(both[0].process.pid) - before) / 10)
+
+
+if __name__ == "__main__":
+    typer.run(main)
