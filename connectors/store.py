@@ -63,11 +63,14 @@ class Store:
         found: list[tuple[bytes, bytes]] = []
         with self._explained():
             cursor = self.db.iter()
-            cursor.seek(first)
-            while len(found) < limit and cursor.valid() and (key := cursor.key()) < end:
-                found.append((key, cursor.value()))
-                cursor.next()
-            cursor.status()
+            try:
+                cursor.seek(first)
+                while len(found) < limit and cursor.valid() and (key := cursor.key()) < end:
+                    found.append((key, cursor.value()))
+                    cursor.next()
+                cursor.status()
+            finally:
+                del cursor  # In a traceback it would keep the database open.
         return found
 
     def write(self, changes: Iterable[tuple[bytes, bytes | None]], sync: bool = False) -> None:

@@ -13,6 +13,7 @@ from connectors.records import TRIGGERS, USER, VISITOR, Event, ItemUpdate, Kind,
 MAX_RECORD_BYTES = 512 * 1024
 MAX_ID_LENGTH = 256
 MAX_ITEMS = 2000
+MAX_NESTING = 32
 
 _USUAL_NAMES = {
     Kind.CLICK: "view, viewed, clicked, pv, detail, view item, item view, product view, product viewed",
@@ -230,10 +231,17 @@ def _decode_update(
         name = _text(msgspec.convert(given, Id), id_field)
         if name is None:
             raise Invalid("no_id", f"the record needs {id_field} or a key")
+        if _nested_beyond(fields, MAX_NESTING):
+            raise Invalid("bad_field", f"the record is nested more than {MAX_NESTING} deep")
         msgspec.msgpack.encode(fields)  # What cannot be stored, such as a 70-bit integer, is refused here.
         return build(name, fields)
     except _BAD_INPUT as error:
         return _rejection(error, key, value)
+
+
+def _nested_beyond(value: Any, depth: int) -> bool:
+    inner = value.values() if isinstance(value, dict) else value or ()
+    return depth == 0 or any(_nested_beyond(part, depth - 1) for part in inner if isinstance(part, dict | list))
 
 
 _BAD_INPUT = (Invalid, msgspec.DecodeError, UnicodeError, RecursionError, OverflowError)

@@ -21,10 +21,12 @@ class SequenceConfig(Config):
     """`tied` scores by cosine against the input embeddings; `published` by inner product with a separate table."""
     loss: Literal["cross-entropy", "top1", "bpr", "top1-max", "bpr-max"] = "cross-entropy"
     sampler: Literal["sqrt-popularity", "log-uniform"] = "sqrt-popularity"
-    negatives: int = Field(2048, ge=1)
+    negatives: int = Field(3072, ge=1)
     temperature: float = Field(13, gt=0)
     dropout: float = Field(0.05, ge=0, lt=1)
     recency: float = Field(0.75, gt=0, le=1)
+    look_ahead: float = Field(0, ge=0, le=1)
+    """The share of training targets that are drawn from the session's next five items, not just the next one."""
     batch: int = Field(512, ge=1)
     """Targets per step."""
     lr: float = Field(0.003, gt=0)

@@ -9,11 +9,12 @@ from aiokafka import TopicPartition
 from msgspec import Struct
 
 from connectors.formats import Format
-from connectors.kafka.admin import DAY_MS, TOMBSTONE_MS
+from connectors.kafka.admin import TOMBSTONE_MS
 from connectors.kafka.clients import Outgoing, Producer, reading
 from connectors.kafka.config import Cluster
 from connectors.records import Rejected
 from connectors.store import Store
+from models.history import DAY_MS
 from streams.messages import LEARNING_FORMAT, Source
 from streams.shard import Checkpoint, Shard, prefix_of
 

@@ -31,7 +31,7 @@ class TrainerConfig(Config):
     in_worker: bool = True
     """False when `streamrec trainer` runs elsewhere."""
     device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
-    growth: float = Field(0.05, gt=0)
+    growth: float = Field(0.06, gt=0)
     """A round starts when the new events are this share of the buffer."""
     interval_minutes: float = Field(360, gt=0)
     min_events: int = Field(300, ge=1)

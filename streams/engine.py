@@ -14,7 +14,7 @@ from connectors.lists import Recommendations
 from connectors.records import TRIGGERS, Event, ItemUpdate, Kind, Record, Rejected, UserUpdate, merged
 from connectors.wire import to_wire
 from models.arrays import Array
-from models.history import LINE, Moment
+from models.history import DAY_MS, LINE, Moment
 from models.vocabulary import key_of
 from streams.config import EngineConfig
 from streams.funnel import Funnel, Ranked
@@ -113,6 +113,7 @@ class Engine:
     def preview(self, name: str, user: User, item: str | None, now: int, size: int) -> Recommendations:
         """The list that `user` would get now, or on viewing `item`. Changes no state."""
         history = np.frombuffer(user.lines, LINE)
+        history = history[: np.searchsorted(history["time"], now + DAY_MS, side="right")]
         if item is None and len(history):
             start = int(np.argmax(history["session"] == history["session"][-1]))
             moment = Moment(key_of(name), user.lines, start, len(history), len(history), user.tokens)

@@ -41,8 +41,10 @@ def decode(role: str, key: bytes | None, value: bytes | None, received: int, pos
     except Exception as error:
         log.exception("could not decode the record at %s", position)
         return Rejected("internal_error", repr(error)[:300], key, value)
-    if role == "history" and isinstance(record, Event):
-        record.silent = True
+    if isinstance(record, Event):
+        record.silent = role == "history"
+        if record.kind is Kind.FORGET:  # One dated in the future would shut its user out until then.
+            record.time = min(record.time, received)
     return record
 
 
@@ -59,17 +61,21 @@ class Router:
         self.merger: Merger[TopicPartition, tuple[Source, Any, Record]] = Merger()
         self.done: dict[TopicPartition, int] = {}
         """Everything before these offsets is acknowledged, so they may be committed."""
+        self.source_ids: dict[TopicPartition, str] = {}
+        """The topic's id, with a suffix if the partition's offsets have ever gone backwards."""
         self._history_before, self._partitions = first_start - HISTORY_MS, topics[cluster.events].partitions
         names = cluster.topics
         self._roles = {names.purchases: "purchases", names.clicks: "events", cluster.history: "history"}
         self._roles |= {names.items: "items", names.users: "users"}
 
-    async def route(self, fetched: Fetched) -> None:
+    async def route(self, fetched: Fetched, live: bool) -> None:
+        """Once `live`, a backfill or a catalogue import no longer holds up the shop's events."""
+        lag = {tp: more for tp, more in fetched.lag.items() if not live or tp.topic in self.cluster.event_inputs}
         for partition, records in fetched.records.items():
             decoded = self._decode(partition, records)
             self.merger.add(partition, (time_of(record, raw.timestamp) for _, raw, record in decoded), decoded)
         outgoing = defaultdict(list)
-        for entry in self.merger.release(fetched.lag, time.monotonic()):
+        for entry in self.merger.release(lag, time.monotonic()):
             record = entry[2]
             if isinstance(record, Event | UserUpdate):
                 outgoing[partition_of(record.user, self._partitions)].append(entry)
@@ -79,7 +85,7 @@ class Router:
         self.done |= fetched.positions | {partition: held[0][1].offset for partition, held in self.merger.held.items()}
 
     def _decode(self, partition: TopicPartition, records: list[Any]) -> list[tuple[Source, Any, Record]]:
-        source = Source(partition.topic, partition.partition, self.topics[partition.topic].id)
+        source = Source(partition.topic, partition.partition, self.source_ids[partition])
         role, place = (
             self._roles.get(source.topic, "events"),
             f"{source.topic}-{source.topic_id[:8]}-{source.partition}",

@@ -76,9 +76,8 @@ class Sessionizer:
 
         if event.kind is Kind.PURCHASE:
             identity = xxh3_64_intdigest(f"o{event.order_id}".encode() if event.order_id else b"t%d" % time, user_key)
-            if identity.to_bytes(8, "little") in lines:
-                history = np.frombuffer(lines, LINE)
-                basket = np.flatnonzero(history["event"] == identity)
+            history = np.frombuffer(lines, LINE)
+            if len(basket := np.flatnonzero(history["event"] == identity)):
                 known = set(history["item"][basket].tolist())
                 items, at = [item for item in items if item not in known], int(basket[-1]) + 1
                 time, label = history[["time", "label"]][at - 1].tolist()
@@ -95,7 +94,8 @@ class Sessionizer:
             after = self._renumbered(_LINE.unpack_from(before, len(before) - _SIZE), after)
 
         # Trimming only as a session starts keeps each history an extension of the last, which cached states rely on.
-        dropped = max(0, at - KEPT_LINES if position == 1 else 0, min(at - 1, at + len(items) - MAX_LINES))
+        opens = position == 1 and not (previous and previous[_EVENT] == identity)
+        dropped = max(0, at - KEPT_LINES if opens else 0, min(at - 1, at + len(items) - MAX_LINES))
         before = before[dropped * _SIZE :]
         user.lines = (before + after)[-MAX_LINES * _SIZE :]
         end = len(before) // _SIZE

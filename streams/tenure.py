@@ -59,24 +59,27 @@ class Tenure:
 
     async def _seek(self, consumer: Any, start_at: int | None) -> None:
         partitions = [*self._inputs, *self._events]
-        first, end = await consumer.beginning_offsets(partitions), await consumer.end_offsets(partitions)
         committed = await committed_offsets(consumer, self._inputs)
+        first, end = await consumer.beginning_offsets(partitions), await consumer.end_offsets(partitions)
         for partition in partitions:
+            last, source_id, offset = committed.get(partition), self._topics[partition.topic].id, None
             if partition in self._events:
                 offset = self.owner.shards[partition.partition].position or None
-            elif (last := committed.get(partition)) and last.metadata in ("", self._topics[partition.topic].id):
-                offset = last.offset
+            elif last and last.metadata.partition("+")[0] in ("", source_id):
+                offset, source_id = last.offset, last.metadata or source_id
             elif start_at and not last and partition.topic in self.cluster.event_inputs:
                 found = (await consumer.offsets_for_times({partition: start_at}))[partition]
                 offset = found.offset if found else end[partition]
-            else:
-                offset = None
+
             if offset is not None and offset < first[partition]:
                 lost = first[partition] - offset
                 log.error("%d offsets of %s[%d] expired before they were read", lost, *partition)
                 self._metrics.expired.labels(partition.topic).inc(lost)
-            in_range = offset is not None and first[partition] <= offset <= end[partition]
-            consumer.seek(partition, offset if in_range else first[partition])
+            elif offset is not None and offset > end[partition]:
+                log.error("Kafka has lost the end of %s[%d], which is read again from its start", *partition)
+                offset, source_id = None, f"{source_id}+{offset}"
+            self.router.source_ids[partition] = source_id
+            consumer.seek(partition, max(offset or 0, first[partition]))
 
     async def _turns(self) -> None:
         router, owner, consumer = self.router, self.owner, self._consumer
@@ -113,7 +116,7 @@ class Tenure:
         """Inputs resume from these offsets. For the events partitions they only serve lag tools."""
         done = self.router.done | self.owner.done
         if done != self._committed:
-            offsets = {tp: OffsetAndMetadata(offset, self._topics[tp.topic].id) for tp, offset in done.items()}
+            offsets = {tp: OffsetAndMetadata(offset, self.router.source_ids[tp]) for tp, offset in done.items()}
             with suppress(KafkaError):  # Owners drop whatever is routed twice as a result.
                 await self._consumer.call(lambda consumer: consumer.commit(offsets))
                 self._committed = done

@@ -141,7 +141,9 @@ class Trainer:
     def _plan_sessions(self, corpus: Corpus, lines: int) -> tuple[Array, Array]:
         newest_first = np.argsort(-corpus.arrival)
         new = int(np.count_nonzero(corpus.arrival >= lines - self._unseen_lines))
-        held_out, drawn = self._plan(len(newest_first), new, _MAX_HELD_OUT_SESSIONS, self.config.trainer.passes * new)
+        # Long histories make sessions dearer, and fewer are drawn, so that the cost per event stays the same.
+        draws = int(self.config.trainer.passes * new * corpus.targets.sum() / corpus.work.sum())
+        held_out, drawn = self._plan(len(newest_first), new, _MAX_HELD_OUT_SESSIONS, draws)
         self._unseen_lines = lines - int(corpus.arrival[newest_first[held_out[-1]]])
         return newest_first[held_out], newest_first[drawn]
 

@@ -67,7 +67,7 @@ class KafkaWorker(Service):
 
     async def route(self, inputs: Fetched) -> None:
         assert self._tenure
-        await self._tenure.router.route(inputs)
+        await self._tenure.router.route(inputs, live=self.ready)
 
     async def recommend(self, events: Fetched) -> None:
         assert self._tenure
@@ -141,19 +141,23 @@ class KafkaWorker(Service):
 
     async def _serve(self, partitions: set[TopicPartition]) -> None:
         try:
-            await self._hold(partitions)
-        except Exception as raised:
-            error = root_cause(raised)
-            if isinstance(error, StoreDamaged):
-                self._rebuild(error)
-            elif "Authorization" in type(error).__name__ or not isinstance(error, _PASSING):
-                self._fatal.set_exception(_explained(error) if isinstance(error, KafkaError) else error)
-                return
-            else:
-                log.warning("rejoining the group after %r", error)
-            # Only a new assignment makes this worker the owner again: new producers now could fence the rightful one.
-            await asyncio.sleep(0.5)
-            await self._app.batches.rejoin()
+            try:
+                await self._hold(partitions)
+            except Exception as error:
+                await self._recover(root_cause(error))
+        except Exception as error:
+            self._fatal.set_exception(_explained(error) if isinstance(error, KafkaError) else error)
+
+    async def _recover(self, error: BaseException) -> None:
+        """Only a new assignment makes this worker the owner again: new producers now could fence the rightful one."""
+        if isinstance(error, StoreDamaged):
+            self._rebuild(error)
+        elif isinstance(error, _PASSING) and "Authorization" not in type(error).__name__:
+            log.warning("rejoining the group after %r", error)
+        else:
+            raise error
+        await asyncio.sleep(0.5)
+        await self._app.batches.rejoin()
 
     async def _hold(self, partitions: set[TopicPartition]) -> None:
         cluster, topics = self.cluster, await asyncio.to_thread(describe_topics, self.cluster)

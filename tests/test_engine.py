@@ -141,3 +141,8 @@ def test_a_forgotten_user_is_erased_and_older_events_do_not_bring_them_back(rig)
     user = rig.local.shard.user("u:ann")
     assert (user.lines, user.profile) == (b"", None)
     assert rig.feed(event("ann", "hat", T0 + 9))[0].position == 1
+
+
+def test_a_click_dated_2099_does_not_become_the_users_present(rig):
+    rig.feed(event("ann", "odd", "2099-01-01"), event("ann", "mug"), event("ann", "lid", T0 + 1))
+    assert rig.engine.preview("u:ann", rig.local.shard.user("u:ann"), None, T0 + 2, 20).position == 2

@@ -199,3 +199,14 @@ def test_a_worker_that_cannot_start_says_why_in_one_line(shop, options, message)
     done = streamrec("worker", *shop.options(), *options, "--state", shop.folder, "--http", "127.0.0.1:0", check=False)
     assert (done.returncode, done.stderr.count("\n")) == (1, 1)
     assert message in done.stderr
+
+
+def test_live_events_get_their_lists_during_a_long_backfill(shop):
+    worker, backfill = shop.start("without=ltr").ready(), 300_000
+    worker.process.send_signal(signal.SIGSTOP)
+    records = (b'{"user_id":%d,"item_id":%d,"timestamp":%d}' % (n // 3, n % 999, T0 + n) for n in range(backfill))
+    shop.produce(shop.settings.cluster.history, records)
+    shop.produce(shop.topics.clicks, [{"user_id": "live", "item_id": 1}])
+    worker.process.send_signal(signal.SIGCONT)
+    eventually(lambda: worker.metric("lists_total") == 1)
+    assert worker.metric("deployment_records") < backfill / 2

@@ -73,3 +73,17 @@ def test_a_history_stays_bounded_and_keeps_counting_positions():
     assert len(user.lines) == MAX_LINES * LINE.itemsize
     places([click(10 + i) for i in range(1000)], user)
     assert len(user.lines) <= 350 * LINE.itemsize
+
+
+def line_of(order, item, time=0):
+    return Event("u:ann", str(item), Kind.PURCHASE, time, [str(item)], order_id=order)
+
+
+def test_a_long_order_in_separate_records_is_kept_whole():
+    places([line_of("o", item) for item in range(400)], user := User())
+    assert len(user.lines) == 400 * LINE.itemsize
+
+
+def test_a_line_of_an_order_that_has_left_the_history_is_taken():
+    later = [click(i) for i in range(1, 320)]
+    assert positions([line_of("o", "a"), *later, click(60 * MINUTE), line_of("o", "b", 61 * MINUTE)])[-1] == 2

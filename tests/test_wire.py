@@ -90,3 +90,8 @@ def test_any_object_decodes_to_something_that_can_be_routed_and_sent_again(field
             event.time,
             event.items,
         )
+
+
+@pytest.mark.parametrize("depth", [40, 984, 5000])
+def test_deep_nesting_is_rejected_before_it_can_break_a_later_decoder(depth):
+    assert isinstance(decode_item(b"k", b'{"x": %s}' % (b"[" * depth + b"]" * depth)), Rejected)

@@ -1,5 +1,6 @@
 """Reaching the cluster, and creating and describing topics."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import Any, NamedTuple
@@ -8,8 +9,8 @@ from kafka import KafkaAdminClient, errors
 
 from connectors.errors import StreamrecError
 from connectors.kafka.config import MAX_MESSAGE_BYTES, Cluster
+from models.history import DAY_MS
 
-DAY_MS = 86_400_000
 TOMBSTONE_MS = 7 * DAY_MS
 _CONNECT_MS = 8000
 
@@ -23,13 +24,30 @@ class Described(NamedTuple):
     partitions: int
 
 
+class _LastRefusal(logging.Handler):
+    """kafka-python reports every failure to connect as a timeout. The cause is only in its log."""
+
+    error: BaseException | None = None
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.error = next((part for part in record.args or () if isinstance(part, BaseException)), self.error)
+
+
+_last_refusal = _LastRefusal()
+_connections = logging.getLogger("kafka.net.manager")
+_connections.addHandler(_last_refusal)
+_connections.setLevel(logging.WARNING)
+_connections.propagate = False
+
+
 @contextmanager
 def explained(cluster: Cluster) -> Iterator[None]:
     """Turns a failure of kafka-python into one line."""
     try:
         yield
     except errors.KafkaError as error:
-        name, detail = type(error).__name__, " ".join(str(error).split())[:300]
+        cause = _last_refusal.error if "bootstrap" in str(error) and _last_refusal.error else error
+        name, detail = type(cause).__name__, " ".join(str(cause).split())[:300]
         if "Authorization" in name:
             raise StreamrecError(f"Kafka at {cluster.broker} denies access: {detail}") from error
         if "Authentication" in name or "Sasl" in name:
@@ -82,7 +100,8 @@ def _layout(cluster: Cluster, retention_ms: int) -> dict[str, tuple[int, dict[st
         return {name.replace("_", "."): str(value) for name, value in configs.items()}
 
     partitions, topics, week = cluster.config.partitions, cluster.topics, 7 * DAY_MS
-    changelog = internal(cleanup_policy="compact,delete", retention_ms=retention_ms, delete_retention_ms=TOMBSTONE_MS)
+    # Workers delete idle users themselves. Retention here would take the partitions' positions too.
+    changelog = internal(cleanup_policy="compact", max_compaction_lag_ms=week, delete_retention_ms=TOMBSTONE_MS)
     return {name: (partitions, {}) for name in cluster.inputs} | {
         # Updates are partial, so compaction would lose fields.
         topics.items: (1, {}),

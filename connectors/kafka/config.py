@@ -26,7 +26,7 @@ class Security(Config):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.protocol.startswith("SASL") != bool(self.username and self.password):
+        if {bool(self.username), bool(self.password)} != {self.protocol.startswith("SASL")}:
             raise ValueError("username and password go with the protocols SASL_SSL and SASL_PLAINTEXT, which need both")
         if (self.ca_file or self.cert_file) and not self.protocol.endswith("SSL"):
             raise ValueError("certificates need the protocol SSL or SASL_SSL")

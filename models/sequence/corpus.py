@@ -7,10 +7,12 @@ import torch
 from torch import Tensor
 
 from models.arrays import Array
-from models.sequence.inputs import MAX_STEPS, Context, context_of, spans
+from models.sequence.inputs import LONG_TERM_ITEMS, MAX_STEPS, Context, context_of, spans
 from models.vocabulary import Vocabulary
 
 _FIELDS = ("user", "session", "time", "item", "profile", "opens_event")
+_HORIZON = 5
+_PAST_COST = 0.25
 
 
 class Batch(NamedTuple):
@@ -54,6 +56,8 @@ class Corpus:
         axis = np.concatenate(([0], np.cumsum(gaps)))
         self.begin = np.minimum(np.searchsorted(axis, axis[start] - long_term_ms, side="right"), start)
         self.start, self.lengths, self.targets = start, end - start - 1, before[end] - before[start]
+        self.work = self.targets + _PAST_COST * np.minimum(start - self.begin, LONG_TERM_ITEMS)
+        """What training on each session costs, in targets."""
         self.arrival = arrival[end - 1]
         """Where each session's last line stands in the buffer."""
         self.profile = lines["profile"][arrival[start]]
@@ -65,15 +69,23 @@ class Corpus:
         groups = [group for group in np.split(sessions, np.flatnonzero(np.diff(number)) + 1) if len(group)]
         return [groups[i] for i in rng.permutation(len(groups))]
 
-    def batch(self, sessions: Array, items: Array, device: torch.device) -> Batch:
-        """`items` is `self.items`, or the same lines in another vocabulary."""
+    def batch(self, sessions: Array, items: Array, device: torch.device, ahead: Array | None = None) -> Batch:
+        """`items` is `self.items`, or the same lines in another vocabulary.
+
+        `ahead` has a number from 0 to 1 per target: how far to move it among the next five. At 0 it stays.
+        """
         start, lengths = self.start[sessions], self.lengths[sessions]
         inputs, _ = spans(items, start, lengths)
         steps = np.flatnonzero(spans(self.is_target, start + 1, lengths)[0])
-        targets = spans(items, start + 1, lengths)[0].ravel()[steps]
+        following = spans(items, start + 1, lengths)[0].ravel()
+        targets, currents = following[steps], inputs.ravel()[steps]
+        if ahead is not None:
+            rows, columns = np.divmod(steps, inputs.shape[1])
+            later = following[steps + (ahead * np.minimum(lengths[rows] - columns, _HORIZON)).astype(np.int64)]
+            targets = np.where(later == currents, targets, later)
         context = context_of(items, self.sessions, self.begin[sessions], start, self.profile[sessions], device)
         tensors = [torch.from_numpy(array).to(device) for array in (inputs, lengths, steps)]
-        return Batch(context, tensors[0], tensors[1], tensors[2], targets, inputs.ravel()[steps])
+        return Batch(context, tensors[0], tensors[1], tensors[2], targets, currents)
 
 
 class LineBuffer:

@@ -31,7 +31,7 @@ class HRNN(SequenceModel):
             rows = torch.nonzero(context.past_lengths[:, slot])[:, 0]
             if len(rows):
                 lengths = context.past_lengths[rows, slot]
-                inputs = self.drop(self.inputs(context.past[rows, slot, : int(lengths.max())]))
+                inputs = self.inputs(context.past[rows, slot, : int(lengths.max())])
                 closed = at_last(self._run(session[rows], user[rows], inputs, lengths), lengths)
                 updated = self.user_gru(closed, user[rows])
                 user = user.index_copy(0, rows, updated)

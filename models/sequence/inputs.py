@@ -12,7 +12,7 @@ from models.queries import latest_distinct
 MAX_STEPS = 64
 """A session has at most 50 events, but orders can make it longer than this many items."""
 PAST_SESSIONS = 3
-PAST_STEPS = 6
+PAST_STEPS = 4
 LONG_TERM_ITEMS = 20
 
 

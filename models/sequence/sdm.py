@@ -47,7 +47,7 @@ class SDM(SequenceModel):
         if len(rows):
             pooled = self._pool_fields(context.long_term[rows], user[rows]).flatten(1)
             fields = fields.index_copy(0, rows, F.pad(pooled, (0, fields.shape[1] - pooled.shape[1])))
-        long_term = torch.tanh(self.long_term(self.drop(fields)))
+        long_term = torch.tanh(self.long_term(fields))
         gate = self.gate_user(torch.cat((user, long_term), dim=1))
         return F.pad(torch.cat((user, long_term, gate), dim=1), (0, 3 * self.config.width + 1))
 
