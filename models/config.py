@@ -25,8 +25,6 @@ class SequenceConfig(Config):
     temperature: float = Field(13, gt=0)
     dropout: float = Field(0.05, ge=0, lt=1)
     recency: float = Field(0.75, gt=0, le=1)
-    look_ahead: float = Field(0, ge=0, le=1)
-    """The share of training targets that are drawn from the session's next five items, not just the next one."""
     batch: int = Field(512, ge=1)
     """Targets per step."""
     lr: float = Field(0.003, gt=0)

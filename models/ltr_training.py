@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from models.arrays import Array
+from models.arrays import Array, kernel
 from models.ltr import LOSSES, Ranker
 
 TOP_KEPT = 20
@@ -24,21 +24,26 @@ class Examples(NamedTuple):
     users: Array
 
 
-def thin(features: Array, labels: Array, seed: int) -> tuple[Array, Array, Array]:
+def thin(candidates: Array, labels: Array, seed: int) -> tuple[Array, Array, Array]:
     """Keeps a served list's best candidates, its positives, and a sample of the rest, weighted to stand for them."""
-    count, weights = len(labels), np.zeros(KEPT, np.float16)
-    if count <= KEPT:
-        weights[:count] = 1
-        kept = np.arange(KEPT) % count
-        return features[kept], labels[kept] & (weights > 0), weights
-    positives = TOP_KEPT + np.flatnonzero(labels[TOP_KEPT:])[: (KEPT - TOP_KEPT) // 2]
-    negatives, room = TOP_KEPT + np.flatnonzero(~labels[TOP_KEPT:]), KEPT - TOP_KEPT - len(positives)
-    if not len(negatives):
-        return thin(features[:KEPT], labels[:KEPT], seed)
-    sampled = negatives[(np.arange(room) * len(negatives) + seed % len(negatives)) // room]
-    kept = np.concatenate((np.arange(TOP_KEPT), positives, sampled))
-    weights[:-room], weights[-room:] = 1, len(negatives) / room
-    return features[kept], labels[kept], weights
+    kept, weights = np.zeros(KEPT, np.int64), np.zeros(KEPT, np.float32)
+    _thin(labels, seed >> 1, kept, weights)
+    return candidates.take(kept), labels.take(kept) & (weights > 0), weights
+
+
+@kernel
+def _thin(labels: Array, seed: int, kept: Array, weights: Array) -> None:
+    negatives, count, others = np.zeros(len(labels), np.int64), 0, 0
+    for at in range(len(labels)):
+        if at < TOP_KEPT or (labels[at] and count < (KEPT + TOP_KEPT) // 2):
+            kept[count], weights[count] = at, 1
+            count += 1
+        elif not labels[at]:
+            negatives[others] = at
+            others += 1
+    room = min(KEPT - count, others)
+    for i in range(room):
+        kept[count + i], weights[count + i] = negatives[(i * others + seed % others) // room], others / room
 
 
 class ExampleBuffer:

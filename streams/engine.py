@@ -27,7 +27,7 @@ from streams.versions import Served
 
 log = logging.getLogger(__name__)
 
-BATCH = 256
+BATCH = 512
 """Lists are scored this many at a time at most: a larger batch's features fall out of the CPU's cache."""
 MAX_PROFILE_BYTES = 64 * 1024
 _RECENT_ITEMS = 1000

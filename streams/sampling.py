@@ -4,6 +4,7 @@ from collections import OrderedDict
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
 from models.arrays import Array
 from models.history import LINE, Moment
@@ -29,7 +30,9 @@ class Outcome(NamedTuple):
 class _Logged(NamedTuple):
     moment: Moment
     keys: Array
+    columns: Array
     features: Array
+    """[feature, column]"""
 
 
 class ListSampler:
@@ -47,8 +50,8 @@ class ListSampler:
     def log(self, moment: Moment, ranked: Ranked, row: int, keys: Array) -> None:
         count = np.count_nonzero(ranked.items[row])
         if ranked.features is not None and count:
-            features = ranked.features[:, row].T[ranked.columns[row, :count]]
-            self._waiting[moment.user] = _Logged(moment, keys[ranked.items[row, :count]], features)
+            listed, columns = keys.take(ranked.items[row, :count]), ranked.columns[row, :count].copy()
+            self._waiting[moment.user] = _Logged(moment, listed, columns, ranked.features[:, row].copy())
             if len(self._waiting) > _MAX_WAITING:
                 self._waiting.popitem(last=False)
 
@@ -62,8 +65,10 @@ class ListSampler:
         if events[0] == events[1] or (targets == [current] and not self._repeats):
             return None
         labels = logged.keys == targets[0] if len(targets) == 1 else np.isin(logged.keys, lines["item"][1:])
-        example = thin(logged.features, labels, int(events[1])) if labels.any() else None
-        return Outcome(moment.user, bool(labels[: self._size].any()), example)
+        if not labels[first := int(labels.argmax())]:
+            return Outcome(moment.user, False, None)
+        columns, labels, weights = thin(logged.columns, labels, int(events[1]))
+        return Outcome(moment.user, first < self._size, (logged.features.take(columns, axis=1), labels, weights))
 
     def forget(self, user: int) -> None:
         self._waiting.pop(user, None)
@@ -71,8 +76,13 @@ class ListSampler:
 
 def samples_of(outcomes: list[Outcome]) -> Samples:
     found = [(*outcome.example, outcome.user) for outcome in outcomes if outcome.example]
-    columns = zip(*found, strict=True) if found else [()] * len(_DTYPES)
-    arrays = [np.array(column, dtype).tobytes() for column, dtype in zip(columns, _DTYPES, strict=True)]
+    arrays = [b""] * len(_DTYPES)
+    if found:
+        features, labels, weights, users = zip(*found, strict=True)
+        # torch converts to float16 ten times as fast as NumPy.
+        halved = torch.from_numpy(np.array(features)).transpose(1, 2).contiguous().half().numpy()
+        columns = (halved, labels, weights, users)
+        arrays = [np.asarray(column, dtype).tobytes() for column, dtype in zip(columns, _DTYPES, strict=True)]
     return Samples(FEATURES, arrays, [outcome.hit for outcome in outcomes])
 
 

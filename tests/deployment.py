@@ -1,6 +1,7 @@
 """Real processes for tests and benchmarks: a broker, workers, and librdkafka as the shop's own client."""
 
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -123,11 +124,12 @@ class Deployment:
     def __enter__(self):
         return self
 
-    def __exit__(self, *_):
+    def __exit__(self, failure, *_):
         for worker in self.workers:
             with suppress(ProcessLookupError):
                 worker.stop(signal.SIGKILL)
-            print(worker.log[-3000:], file=sys.stderr)
+            if failure or "PYTEST_CURRENT_TEST" in os.environ:
+                print(worker.log[-3000:], file=sys.stderr)
 
     @property
     def settings(self):

@@ -28,7 +28,7 @@ class Producer:
             enable_idempotence=True,
             transactional_id=transactional_id,
             transaction_timeout_ms=_TRANSACTION_MS,
-            compression_type="lz4" if compress else None,
+            compression_type="snappy" if compress else None,  # aiokafka's lz4 is the slow, high-ratio kind.
             max_batch_size=_BATCH_BYTES,
             max_request_size=MAX_MESSAGE_BYTES,
             retry_backoff_ms=50,

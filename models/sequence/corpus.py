@@ -11,7 +11,6 @@ from models.sequence.inputs import LONG_TERM_ITEMS, MAX_STEPS, Context, context_
 from models.vocabulary import Vocabulary
 
 _FIELDS = ("user", "session", "time", "item", "profile", "opens_event")
-_HORIZON = 5
 _PAST_COST = 0.25
 
 
@@ -69,20 +68,12 @@ class Corpus:
         groups = [group for group in np.split(sessions, np.flatnonzero(np.diff(number)) + 1) if len(group)]
         return [groups[i] for i in rng.permutation(len(groups))]
 
-    def batch(self, sessions: Array, items: Array, device: torch.device, ahead: Array | None = None) -> Batch:
-        """`items` is `self.items`, or the same lines in another vocabulary.
-
-        `ahead` has a number from 0 to 1 per target: how far to move it among the next five. At 0 it stays.
-        """
+    def batch(self, sessions: Array, items: Array, device: torch.device) -> Batch:
+        """`items` is `self.items`, or the same lines in another vocabulary."""
         start, lengths = self.start[sessions], self.lengths[sessions]
         inputs, _ = spans(items, start, lengths)
         steps = np.flatnonzero(spans(self.is_target, start + 1, lengths)[0])
-        following = spans(items, start + 1, lengths)[0].ravel()
-        targets, currents = following[steps], inputs.ravel()[steps]
-        if ahead is not None:
-            rows, columns = np.divmod(steps, inputs.shape[1])
-            later = following[steps + (ahead * np.minimum(lengths[rows] - columns, _HORIZON)).astype(np.int64)]
-            targets = np.where(later == currents, targets, later)
+        targets, currents = spans(items, start + 1, lengths)[0].ravel()[steps], inputs.ravel()[steps]
         context = context_of(items, self.sessions, self.begin[sessions], start, self.profile[sessions], device)
         tensors = [torch.from_numpy(array).to(device) for array in (inputs, lengths, steps)]
         return Batch(context, tensors[0], tensors[1], tensors[2], targets, currents)

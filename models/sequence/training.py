@@ -37,9 +37,7 @@ class SequenceTraining:
         sampler = NegativeSampler(SAMPLERS[config.sampler](corpus.counts[1:]), config.negatives)
         groups = corpus.batches(sessions, config.batch, self.rng)
         for done, group in enumerate(groups):
-            chances = self.rng.random((2, corpus.targets[group].sum()))
-            batch = corpus.batch(group, corpus.items, self.device, chances[0] * (chances[1] < config.look_ahead))
-            scores = self._sampled_scores(batch, sampler)
+            scores = self._sampled_scores(corpus.batch(group, corpus.items, self.device), sampler)
             LOSSES[config.loss](scores).backward()
             # Ending each round on small steps takes the noise out of the version that is served.
             self._step(pace=min(1.0, 2 * (1 - done / len(groups))))
