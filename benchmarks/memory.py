@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Iterator
+from pathlib import Path
 
 import psutil
 import typer
@@ -25,6 +26,10 @@ def visits(first: int, chance: random.Random) -> Iterator[bytes]:
             item += chance.randint(1, 30)
 
 
+def peak_mb(pid: int) -> int:
+    return int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) >> 10
+
+
 def main(visitors: int = 5_000_000) -> None:
     """Sends history, with users expiring after half a minute in place of 30 days."""
     with deployment() as (shop, _):
@@ -39,6 +44,7 @@ def main(visitors: int = 5_000_000) -> None:
                 report(
                     visitors=first + _STEP,
                     items=worker.metric("items"),
+                    worker_peak_mb=peak_mb(worker.process.pid),
                     worker_mb=psutil.Process(worker.process.pid).memory_info().rss >> 20,
                     trainer_mb=sum(child.memory_info().rss for child in worker.children()) >> 20,
                     state_mb=int(worker.metric("state_bytes")) >> 20,

@@ -10,7 +10,7 @@ from rocksdict import AccessType, BlockBasedOptions, Cache, DBCompressionType, O
 
 from connectors.errors import StreamrecError
 
-_CACHE_BYTES = 128 << 20
+_CACHE_BYTES = 48 << 20
 
 
 class StoreDamaged(StreamrecError):
@@ -41,6 +41,7 @@ class Store:
         options = Options(raw_mode=True)
         options.set_block_based_table_factory(table)
         options.set_compression_type(DBCompressionType.lz4())
+        options.set_write_buffer_size(_CACHE_BYTES // 2)
         options.set_keep_log_file_num(2)
         options.set_max_log_file_size(1 << 20)
         access = AccessType.secondary(str(self._follower)) if self._follower else AccessType.read_write()

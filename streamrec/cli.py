@@ -2,6 +2,7 @@
 
 import os
 import sys
+import traceback
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -220,10 +221,12 @@ def main() -> None:
         status = _fail(str(error))
     except OSError as error:
         status = _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
-    except Exception as error:
-        if not hasattr(error, "format_message"):  # Typer's usage errors have this, and no public base class.
-            raise
-        status = _fail(f"{error.format_message()} See --help.", 2)
+    except BaseException as error:
+        if hasattr(error, "format_message"):  # Typer's usage errors have this, and no public base class.
+            status = _fail(f"{error.format_message()} See --help.", 2)
+        else:
+            traceback.print_exc()
+            status = 1
     sys.stdout.flush()
     # Everything is saved by now, and the Kafka clients' threads could keep the process alive for a long time.
     os._exit(status)

@@ -13,10 +13,10 @@ from rich.console import Console
 from rich.table import Table
 
 from connectors.http import serving
+from connectors.tasks import until_first
 from streamrec.running import build_worker
 from streamrec.settings import Settings
 from streamrec.shop import Shop
-from streams.tasks import until_first
 
 _CROWD_PER_STEP = 300
 _STEP_SECONDS = 1.2

@@ -9,6 +9,7 @@ from pathlib import Path
 from connectors.http import Receipt, Refusal, Submission, Unavailable
 from connectors.kafka.batches import LocalApp
 from connectors.records import Record
+from connectors.tasks import until_first
 from streams.agents import add_agents
 from streams.config import EngineConfig
 from streams.engine import BATCH, Delivery
@@ -18,7 +19,6 @@ from streams.routing import decode
 from streams.service import Service
 from streams.shard import Checkpoint, Shard
 from streams.supervision import TrainerChild
-from streams.tasks import until_first
 
 _HTTP = Source("http", 0, "")
 _TIDY_SECONDS = 1.0

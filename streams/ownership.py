@@ -94,7 +94,8 @@ class Owner:
                 sent, self._unacknowledged, self._unlearned = asyncio.gather(*self._unacknowledged), [], 0
             saves = (self.changelogs[shard.partition].save(shard, checkpoint, sent) for shard, checkpoint in taken)
             with self._fatal_to_checkpoints():
-                ends = await asyncio.wait_for(_all(saves), _CHECKPOINT_SECONDS)
+                async with asyncio.timeout(_CHECKPOINT_SECONDS):
+                    ends = await _all(saves)
             for shard, checkpoint in taken:
                 self.done[TopicPartition(self.cluster.events, shard.partition)] = checkpoint.position
                 self._service.metrics.count(checkpoint.outcomes)

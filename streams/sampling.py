@@ -17,7 +17,7 @@ from streams.messages import Samples
 _LOGGED_IN_FULL = 80_000
 """Every list is logged up to this many events. From there on, the share falls as 1 / events."""
 _LEAST_SHARE = 0.02
-_MAX_WAITING = 4000
+_MAX_WAITING = 2500
 
 
 class Outcome(NamedTuple):

@@ -1,7 +1,6 @@
 """What the Kafka worker and the embedded worker have in common."""
 
 import asyncio
-import gc
 import logging
 import time
 from collections.abc import Callable, Iterator
@@ -15,6 +14,7 @@ from connectors.errors import StreamrecError
 from connectors.formats import NewerFormat
 from connectors.http import Unavailable
 from connectors.lists import Recommendations
+from streams import memory
 from streams.config import EngineConfig
 from streams.engine import Delivery, Engine
 from streams.loading import load_replica, load_version
@@ -50,12 +50,10 @@ class Service:
     def load(self, releases: Releases) -> None:
         """Slow: for a thread."""
         torch.set_num_threads(1)
+        memory.settle()
         warm_up(self.config)
-        served = Served(load_version(releases, releases.current()), self.config)
-        self.releases, self.engine = releases, Engine(self.config, load_replica(releases, self.config), served)
-        # The libraries' millions of objects would otherwise be walked by every full collection.
-        gc.freeze()
-        gc.set_threshold(50_000, 20, 100)
+        self.releases = releases
+        self.engine = Engine(self.config, load_replica(releases, self.config), self._prepare(releases.current()))
 
     def become_ready(self) -> None:
         if not self.ready:
@@ -73,8 +71,8 @@ class Service:
             await asyncio.sleep(_POLL_SECONDS)
             try:
                 if (number := await asyncio.to_thread(self.releases.current)) != funnel.served.number:
-                    version = await asyncio.to_thread(load_version, self.releases, number)
-                    funnel.served = await asyncio.to_thread(Served, version, self.config)
+                    funnel.served = await asyncio.to_thread(self._prepare, number)
+                    await asyncio.to_thread(memory.give_back)
                     log.info("serving %s", funnel.served.label)
             except NewerFormat:
                 raise
@@ -115,3 +113,6 @@ class Service:
         with suppress(FileNotFoundError):  # RocksDB deletes files as it compacts.
             self.metrics.state_bytes.set(sum(path.stat().st_size for path in self.state.rglob("*")))
         return generate_latest(self.metrics.registry)
+
+    def _prepare(self, number: int) -> Served:
+        return Served(load_version(self.releases, number), self.config)

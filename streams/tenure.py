@@ -14,10 +14,10 @@ from aiokafka.structs import OffsetAndMetadata
 from connectors.kafka.admin import Described, describe_topics
 from connectors.kafka.batches import BatchConsumer, Fetched, committed_offsets
 from connectors.store import Store
+from connectors.tasks import until_first
 from streams.metrics import Metrics
 from streams.ownership import Owner
 from streams.routing import Router
-from streams.tasks import until_first
 
 log = logging.getLogger(__name__)
 

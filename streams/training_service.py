@@ -17,6 +17,7 @@ from connectors.kafka.blocking import PartitionReader
 from connectors.kafka.config import Cluster
 from connectors.store import Store
 from models.observations import ROW
+from streams import memory
 from streams.config import EngineConfig
 from streams.loading import load_replica, load_version
 from streams.local import LocalLog
@@ -85,6 +86,7 @@ class TrainingService:
 
     def run(self) -> None:
         log.info("training on %s", self.trainer.device)
+        memory.settle()
         while True:
             self.step()
             time.sleep(_POLL_SECONDS)
@@ -97,9 +99,11 @@ class TrainingService:
             unsaved > _SNAPSHOT_LINES or now - self._snapshot_at > settings.snapshot_seconds
         ):
             self._snapshot()
+            memory.give_back()
         overdue = now - self._trained_at > 60 * settings.interval_minutes
         if self.trainer.due or (overdue and self.trainer.new_lines >= settings.min_events):
             self._train()
+            memory.give_back()
 
     def _read(self) -> None:
         for offset, message in self._log.read(self._offset):

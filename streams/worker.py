@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack
 from pathlib import Path
 
 from aiokafka import TopicPartition
@@ -19,6 +19,7 @@ from connectors.kafka.config import Cluster
 from connectors.kafka.shelf import KafkaShelf
 from connectors.records import Event, Rejected
 from connectors.store import Store, StoreDamaged
+from connectors.tasks import root_cause, stop_tasks, until_first
 from streams.agents import add_agents
 from streams.config import EngineConfig
 from streams.following import Follower
@@ -28,14 +29,13 @@ from streams.routing import Router, decode, partition_of
 from streams.service import Service
 from streams.shard import Shard
 from streams.supervision import TrainerChild
-from streams.tasks import root_cause, until_first
 from streams.tenure import Tenure
 
 log = logging.getLogger(__name__)
 
 DEPLOYMENT_FORMAT = Format("deployment", 1, tuple[int, int])
 """When the deployment first started, and among how many partitions its users are divided."""
-_HANDOVER_SECONDS = 5
+_HANDOVER_SECONDS = 4
 _SUBMIT_SECONDS = 10
 
 
@@ -84,8 +84,7 @@ class KafkaWorker(Service):
             if self._tenure:
                 self._tenure.owner.closing = True
                 await asyncio.wait([serving], timeout=_HANDOVER_SECONDS)
-            serving.cancel()
-            await asyncio.wait([serving])
+            await stop_tasks([serving])
 
     def shard_of(self, user: str) -> Shard:
         shard = self._tenure and self._tenure.owner.shards.get(partition_of(user, self._partitions))
@@ -136,8 +135,7 @@ class KafkaWorker(Service):
         finally:
             self._stopping, self.ready = True, False
             await self.revoked()
-            with suppress(Exception):
-                await asyncio.wait_for(self._app.batches.leave(), 1.5)
+            await asyncio.wait([asyncio.create_task(self._app.batches.leave())], timeout=1.5)
 
     async def _serve(self, partitions: set[TopicPartition]) -> None:
         try:

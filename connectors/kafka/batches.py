@@ -21,6 +21,7 @@ from faust.types import TP
 from faust.types.tuples import ConsumerMessage
 
 from connectors.kafka.config import Cluster
+from connectors.tasks import stop_tasks
 
 T = TypeVar("T")
 
@@ -40,8 +41,8 @@ class Parcel:
             return
         # A sender that gives up stops the step, and the agent carries on with the next parcel.
         work = asyncio.ensure_future(step(self.content))
-        self.done.add_done_callback(lambda _: work.cancel())
-        await asyncio.wait([work])
+        await asyncio.wait([work, self.done], return_when=asyncio.FIRST_COMPLETED)
+        await stop_tasks([work])
         error = ConnectionAbortedError("the step was cancelled") if work.cancelled() else work.exception()
         if self.done.done():
             return

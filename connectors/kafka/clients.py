@@ -1,8 +1,8 @@
 """The worker's asynchronous producers and readers."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Coroutine, Iterable
+from contextlib import asynccontextmanager
 from functools import lru_cache
 from typing import Any
 
@@ -48,10 +48,8 @@ class Producer:
 
     async def close(self) -> None:
         """Gives up on whatever is unsent."""
-        with suppress(Exception):
-            await asyncio.wait_for(self.client.stop(), 1)
-        with suppress(Exception):
-            await asyncio.wait_for(self.client.client.close(), 1)
+        await _briefly(self.client.stop())
+        await _briefly(self.client.client.close())
 
     def _batches(self, records: Iterable[Outgoing]) -> Iterable[Any]:
         batch = self.client.create_batch()
@@ -86,5 +84,11 @@ async def reading(cluster: Cluster, partition: TopicPartition | None, committed:
             consumer.assign([partition])
         yield consumer
     finally:
-        with suppress(Exception):
-            await asyncio.wait_for(consumer.stop(), 1)
+        await _briefly(consumer.stop())
+
+
+async def _briefly(closing: Coroutine[Any, Any, None]) -> None:
+    """With the broker down, closing a client can hang, and go on hanging when it is cancelled."""
+    task = asyncio.create_task(closing)
+    await asyncio.wait([task], timeout=0.5)
+    task.cancel()

@@ -41,6 +41,8 @@ class SequenceServer:
         self.model = model.eval().requires_grad_(False)
         self._vectors = model.all_targets().numpy()
         self._index = None if centroids is None else NeighbourIndex(self._vectors, centroids)
+        if model.tied and not model.side.shape[1]:  # The table then differs from the vectors only in length.
+            model.ids.weight.data = torch.from_numpy(self._vectors)
         self.model.to(dtype)
         self._sessions: OrderedDict[int, _Session] = OrderedDict()
 

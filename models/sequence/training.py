@@ -95,7 +95,7 @@ def held_out_ndcg(model: SequenceModel, corpus: Corpus, sessions: Array, repeats
     device, vectors = model.side.device, model.eval().all_targets()
     items = model.vocabulary.find(corpus.vocabulary.keys)[corpus.items]
     gains = []
-    for group in corpus.batches(sessions, 128, np.random.default_rng(0)):
+    for group in corpus.batches(sessions, 48, np.random.default_rng(0)):
         batch = corpus.batch(group, items, device)
         scores, rows = (_queries(model, batch) @ vectors.T).cpu().numpy(), np.arange(len(batch.targets))
         own = scores[rows, batch.targets]
