@@ -22,6 +22,8 @@ from streams.supervision import TrainerChild
 
 _HTTP = Source("http", 0, "")
 _TIDY_SECONDS = 1.0
+_DRAIN_SECONDS = 6.0
+"""How long requests already taken may go on after a signal to stop."""
 
 
 class EmbeddedWorker(Service):
@@ -31,6 +33,7 @@ class EmbeddedWorker(Service):
         self._app = LocalApp("streamrec", state)
         self._inputs, self._events = self._app.channel(), self._app.channel()
         add_agents(self._app, self._inputs, self._events, self)
+        self._turn = asyncio.Lock()
         self._broken: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
     async def run(self, stop: asyncio.Event) -> None:
@@ -44,6 +47,7 @@ class EmbeddedWorker(Service):
         finally:
             self.ready = False
             self.host_trainer(False)
+            await until_first(self._turn.acquire(), asyncio.sleep(_DRAIN_SECONDS))
             await self._app.stop()
             self._local.store.close()
 
@@ -53,7 +57,8 @@ class EmbeddedWorker(Service):
     async def submit(self, submission: Submission) -> Receipt:
         if not self.ready:
             raise Unavailable("starting or stopping")
-        receipt: Receipt = await self._app.deliver(self._inputs, submission)
+        async with self._turn:
+            receipt: Receipt = await self._app.deliver(self._inputs, submission)
         return receipt
 
     async def route(self, inputs: Submission) -> Receipt:

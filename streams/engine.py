@@ -96,10 +96,13 @@ class Engine:
 
         lists, keys, label, recent = [], self.replica.vocabulary.keys, self._label(), self._recent
         for i, (shard, event, moment) in enumerate(triggers):
-            if outcome := self._sampler.label(moment):
-                shard.pending.served.append(outcome)
-            if ids[i] < logged:
-                self._sampler.log(moment, ranked, rows[i][0], keys)
+            try:
+                if outcome := self._sampler.label(moment):
+                    shard.pending.served.append(outcome)
+                if ids[i] < logged:
+                    self._sampler.log(moment, ranked, rows[i][0], keys)
+            except Exception:
+                log.exception("could not log a list for training")
             recent.update(dict.fromkeys(event.items))
             if not event.silent:
                 fields = (event.event_id, event.time, *session_and_position(moment), *rows[i][1], *label)

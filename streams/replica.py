@@ -2,6 +2,8 @@
 
 import logging
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -60,15 +62,14 @@ class Replica:
         self.outcomes.update(message.outcomes)
         self._register([update.item_id for update in message.items] + message.names)
         for update in message.items:
-            self._update_item(update)
+            with _survived(f"could not update the item {update.item_id!r}"):
+                self._update_item(update)
         if message.rows:
             latest = message.written + DAY_MS if self.live else np.inf
             lessons = lessons_from(message.observations, self.vocabulary, self.clock, latest)
             for name, model in self.models.items():
-                try:
+                with _survived(f"{name} could not learn from a message"):
                     model.learn_many(lessons)
-                except Exception:  # Every restart would meet the same message again.
-                    log.exception("%s could not learn from %d events", name, len(lessons.rows))
         if message.forgotten and isinstance(factors := self.models["online-mf"], OnlineMF):
             factors.forget(np.array(message.forgotten, np.uint64))
         if len(self.vocabulary) > self.config.max_items or self.clock.elapsed - self._swept > DAY_MS / 1000:
@@ -129,6 +130,15 @@ class Replica:
             self.vocabulary, self.names = Vocabulary(self.vocabulary.keys[kept]), self.names[kept]
             for part in self._parts().values():
                 part.keep(kept, new_index)
+
+
+@contextmanager
+def _survived(failure: str) -> Iterator[None]:
+    """Stopping would not help: every restart would meet the same message again."""
+    try:
+        yield
+    except Exception:
+        log.exception("%s", failure)
 
 
 def _build(name: str, config: EngineConfig) -> OnlineModel:

@@ -3,6 +3,7 @@ import signal
 import subprocess
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
 
@@ -86,3 +87,13 @@ def test_send_feeds_it_its_trainer_publishes_and_tail_follows(embedded):
         tail.send_signal(signal.SIGINT)
     made = json.loads(printed[0])
     assert (made["user_id"], made["items"][0], "+hrnn+sdm" in made["model"]) == ("ann", "sku-5", True)
+
+
+def test_sigterm_lets_a_request_in_progress_finish(embedded):
+    worker, events = embedded.start().ready(), [{"user_id": n // 4, "item_id": n % 99} for n in range(6000)]
+    with ThreadPoolExecutor() as pool:
+        receipt = pool.submit(worker.json, "/events?lists=false", events)
+        eventually(lambda: worker.metric("lists_total"))
+        assert not receipt.done()
+        assert worker.stop() == 0
+        assert receipt.result()["accepted"] == len(events)
