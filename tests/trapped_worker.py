@@ -27,6 +27,7 @@ def copy_locally(self, *arguments, original=Changelog.copy_locally):
     trap("after-copy")
 
 
-TRAP = Path(sys.argv.pop(1))
-Changelog.write, Changelog.copy_locally = write, copy_locally
-main()
+if __name__ == "__main__":
+    TRAP = Path(sys.argv.pop(1))
+    Changelog.write, Changelog.copy_locally = write, copy_locally
+    main()
