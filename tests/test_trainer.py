@@ -59,7 +59,7 @@ def test_the_policy_has_the_last_word(started):
     rig.feed(event("ann", "sku-100", T0 + 10**7), event("ann", "sku-5", T0 + 10**7 + 1))
 
     def chance_of_returning():
-        made = rig.engine.preview("u:ann", rig.local.shard.user("u:ann"), None, 0, 100)
+        made = rig.engine.preview("u:ann", rig.local.shard.user("u:ann"), None, T0 + 10**7, 100)
         return made.scores[made.items.index("sku-100")]
 
     neutral = chance_of_returning()

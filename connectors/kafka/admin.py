@@ -30,7 +30,9 @@ class _LastRefusal(logging.Handler):
     error: BaseException | None = None
 
     def emit(self, record: logging.LogRecord) -> None:
-        self.error = next((part for part in record.args or () if isinstance(part, BaseException)), self.error)
+        for part in record.args or ():
+            if isinstance(part, BaseException) and not isinstance(part, errors.KafkaTimeoutError):
+                self.error = part
 
 
 _last_refusal = _LastRefusal()
@@ -52,6 +54,9 @@ def explained(cluster: Cluster) -> Iterator[None]:
             raise StreamrecError(f"Kafka at {cluster.broker} denies access: {detail}") from error
         if "Authentication" in name or "Sasl" in name:
             raise StreamrecError(f"Kafka at {cluster.broker} refused the credentials: {detail}") from error
+        if "disconnected" in detail and cluster.config.security.password:  # Kafka hangs up on a failed login.
+            causes = "it refused the credentials, or expects another kafka.security.protocol"
+            raise Unreachable(f"Kafka at {cluster.broker} closed the connection: {causes}") from error
         hint = "check the address and kafka.security"
         raise Unreachable(f"cannot reach Kafka at {cluster.broker} ({hint}): {detail}") from error
 
