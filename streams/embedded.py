@@ -93,7 +93,7 @@ class EmbeddedWorker(Service):
         self._local.commit(checkpoint, sync)
         for message in checkpoint.learning:
             self.engine.replica.fold(message)
-        self.metrics.count(checkpoint.outcomes)
+        self.saved(checkpoint)
         return checkpoint
 
     def _load(self) -> None:

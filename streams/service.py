@@ -20,7 +20,7 @@ from streams.engine import Delivery, Engine
 from streams.loading import load_replica, load_version
 from streams.metrics import Metrics
 from streams.releases import Releases
-from streams.shard import Shard
+from streams.shard import Checkpoint, Shard
 from streams.supervision import TrainerChild
 from streams.versions import Served
 from streams.warming import warm_up
@@ -87,6 +87,9 @@ class Service:
                 with suppress(asyncio.QueueFull):
                     queue.put_nowait(lists)
         return lists
+
+    def saved(self, checkpoint: Checkpoint) -> None:
+        self.metrics.count(checkpoint.outcomes)
 
     def preview(self, user: str, item: str | None, size: int | None) -> Recommendations:
         if not self.ready:

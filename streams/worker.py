@@ -16,6 +16,7 @@ from connectors.kafka.admin import Unreachable, describe_topics, ensure_topics
 from connectors.kafka.batches import Fetched, KafkaApp
 from connectors.kafka.clients import Producer
 from connectors.kafka.config import Cluster
+from connectors.kafka.directory import Directory
 from connectors.kafka.shelf import KafkaShelf
 from connectors.records import Event, Rejected
 from connectors.store import Store, StoreDamaged
@@ -46,6 +47,7 @@ class KafkaWorker(Service):
         super().__init__(config, state, trainer)
         self.cluster, self._from_start = cluster, from_start
         self._store = Store(state / cluster.group)
+        self.directory = Directory(cluster.events)
         self._app = KafkaApp(cluster, state, self)
         add_agents(self._app, self._app.batch_topic(*cluster.inputs), self._app.batch_topic(cluster.events), self)
         self._tenure: Tenure | None = None
