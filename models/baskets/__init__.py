@@ -1,0 +1,1 @@
+"""Orders: what is bought together, and what is bought again."""

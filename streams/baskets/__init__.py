@@ -1,0 +1,1 @@
+"""The surfaces `bought_together` and `next_order`."""
