@@ -1,0 +1,1 @@
+"""Optional models that the trainer fits: collaborative filtering, factorization, content and two-tower networks."""
