@@ -116,7 +116,9 @@ def test_a_row_equals_the_same_event_on_a_topic(load, time):
     assert load(json.dumps(row), "log.jsonl")[0] == load(pl.DataFrame([row]).write_csv())[0] == [on_topic]
 
 
-def test_shuffled_rows_are_merged_by_time_and_ties_keep_file_order(load, monkeypatch):
+@pytest.mark.parametrize("runs", [2, 3, 16])
+def test_shuffled_rows_are_merged_by_time_and_ties_keep_file_order(load, monkeypatch, runs):
+    monkeypatch.setattr(sorting, "_MAX_RUNS", runs)
     monkeypatch.setattr(grids, "CHUNK_ROWS", 50)
     monkeypatch.setattr(sorting, "_BLOCK_ROWS", 7)
     monkeypatch.setattr(sorting, "_MERGE_ROWS", 20)
@@ -127,6 +129,17 @@ def test_shuffled_rows_are_merged_by_time_and_ties_keep_file_order(load, monkeyp
     last = max(range(0, 400, 100), key=lambda n: (times[n], n))
     expected = [n for n in sorted(range(400), key=times.__getitem__) if n % 100 or n == last]
     assert [event.items for event in events] == [[str(n)] if n % 100 else ["0", "100", "200", "300"] for n in expected]
+
+
+def test_the_merge_holds_no_more_rows_for_a_longer_file(monkeypatch):
+    for name, value in {"_BLOCK_ROWS": 10, "_MERGE_ROWS": 40, "_MAX_RUNS": 4}.items():
+        monkeypatch.setattr(sorting, name, value)
+    sorter, times = sorting.TimeSorter(), random.Random(0).sample(range(2000), 2000)
+    for frame in pl.DataFrame({"time": times, "position": range(2000)}).iter_slices(50):
+        sorter.add(frame)
+    frames = list(sorter.sorted())
+    assert pl.concat(frames)["time"].to_list() == sorted(times)
+    assert max(frame.height for frame in frames) <= 80
 
 
 def test_an_order_is_placed_dated_and_named_by_its_last_line(load):
