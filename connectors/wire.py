@@ -14,6 +14,8 @@ MAX_RECORD_BYTES = 512 * 1024
 MAX_ID_LENGTH = 256
 MAX_ITEMS = 2000
 MAX_NESTING = 32
+NATIVE_MARK = "streamrec"
+"""A record with this key is in the native format, whatever the settings say of the others."""
 
 _USUAL_NAMES = {
     Kind.CLICK: "view, viewed, clicked, pv, detail, view item, item view, product view, product viewed",
@@ -32,6 +34,7 @@ KINDS = {kind.name.lower(): kind for kind in Kind} | {
     for joint in (" ", "_", "-", "")
 }
 
+_IDENTIFY = Kind.IDENTIFY  # Looking up an enum's member is slow.
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MILLISECOND = timedelta(milliseconds=1)
 
@@ -68,10 +71,14 @@ class WireEvent(msgspec.Struct, omit_defaults=True, gc=False):
     dwell_ms: float | None = None
     query: str | None = None
     recommendation_id: Id = None
+    traits: Any = None
+    """Read on an identify event only."""
 
 
 _decode_event = msgspec.json.Decoder(WireEvent, strict=False).decode
-_decode_fields = msgspec.json.Decoder(dict[str, Any]).decode
+decode_fields = msgspec.json.Decoder(dict[str, Any]).decode
+_encode = msgspec.json.Encoder().encode
+_MARKED = _encode({NATIVE_MARK: 1})[:-1]
 
 
 def decode_event(key: bytes | None, value: bytes | None, default: Kind, received: int, position: str) -> Record:
@@ -81,9 +88,9 @@ def decode_event(key: bytes | None, value: bytes | None, default: Kind, received
     ['007']
     """
     try:
-        return to_event(_decode_event(_bounded(value)), default, received, position)
-    except _BAD_INPUT as error:
-        return _rejection(error, key, value)
+        return to_event(_decode_event(bounded(value)), default, received, position)
+    except BAD_INPUT as error:
+        return rejection(error, key, value)
 
 
 def decode_item(key: bytes | None, value: bytes | None) -> Record:
@@ -109,7 +116,15 @@ def to_event(wire: WireEvent, default: Kind, received: int, position: str) -> Ev
     else:
         raise Invalid("no_user", "the event needs a user_id, anonymous_id, session_id or order_id")
 
-    items, prices, quantities = _lines(wire)
+    traits = None
+    if kind is _IDENTIFY:
+        if not isinstance(wire.traits, dict | None):
+            raise Invalid("bad_field", "traits must be an object")
+        traits = _storable(wire.traits or None)
+        if not user_id and not traits:  # Trackers send these for every visitor, and they say nothing.
+            return Skipped()
+
+    items, prices, quantities = ([], None, None) if kind is _IDENTIFY else _lines(wire)
     if not items and kind in TRIGGERS:
         raise Invalid("no_item", f"a {kind.name.lower()} event needs an item_id or items")
     if kind is Kind.PURCHASE and quantities and all(count is not None and count < 0 for count in quantities):
@@ -119,11 +134,11 @@ def to_event(wire: WireEvent, default: Kind, received: int, position: str) -> Ev
     time = parse_time(wire.timestamp) if wire.timestamp is not None and timed else received
     event_id = _text(wire.event_id, "event_id")
     if event_id is None:
-        content = (user, kind, time, items, order_id, wire.query)
+        content = (user, kind, time, items, order_id, (anonymous_id, traits) if kind is _IDENTIFY else wire.query)
         event_id = xxh3_64_hexdigest(msgspec.msgpack.encode(content)) if timed else position
     return Event(
         user, event_id, kind, time, items, False, session_id, order_id, prices, quantities, anonymous_id,
-        wire.rating, wire.dwell_ms, wire.query, _text(wire.recommendation_id, "recommendation_id"),
+        wire.rating, wire.dwell_ms, wire.query, _text(wire.recommendation_id, "recommendation_id"), traits,
     )  # fmt: skip
 
 
@@ -145,12 +160,22 @@ def to_wire(event: Event) -> WireEvent:
         dwell_ms=event.dwell_ms,
         query=event.query,
         recommendation_id=event.recommendation_id,
+        traits=event.traits,
     )
     if len(event.items) == 1:
         wire.item_id, wire.price, wire.quantity = next(lines)
     else:
         wire.items = [WireLine(*line) for line in lines]
     return wire
+
+
+def native(fields: WireEvent | dict[str, Any]) -> bytes:
+    """
+    >>> native({"user_id": "u1"})
+    b'{"streamrec":1,"user_id":"u1"}'
+    """
+    rest = _encode(fields)[1:]
+    return _MARKED + (b"" if rest == b"}" else b",") + rest
 
 
 def parse_time(value: str | float) -> int:
@@ -212,7 +237,7 @@ def _finite(value: float | None, field: str) -> float | None:
     return value
 
 
-def _bounded(value: bytes | None) -> bytes:
+def bounded(value: bytes | None) -> bytes:
     if not value:
         raise Invalid("bad_json", "the record is empty")
     if len(value) > MAX_RECORD_BYTES:
@@ -224,19 +249,28 @@ def _decode_update(
     key: bytes | None, value: bytes | None, id_field: str, build: Callable[[str, dict[str, Any] | None], Record]
 ) -> Record:
     try:
-        fields = None if value is None else _decode_fields(_bounded(value))
+        fields = None if value is None else decode_fields(bounded(value))
         given = fields.pop(id_field, None) if fields else None
+        if fields:
+            fields.pop(NATIVE_MARK, None)
         if given is None and key:
             given = key.decode()
         name = _text(msgspec.convert(given, Id), id_field)
         if name is None:
             raise Invalid("no_id", f"the record needs {id_field} or a key")
-        if _nested_beyond(fields, MAX_NESTING):
-            raise Invalid("bad_field", f"the record is nested more than {MAX_NESTING} deep")
-        msgspec.msgpack.encode(fields)  # What cannot be stored, such as a 70-bit integer, is refused here.
-        return build(name, fields)
-    except _BAD_INPUT as error:
-        return _rejection(error, key, value)
+        return build(name, _storable(fields))
+    except BAD_INPUT as error:
+        return rejection(error, key, value)
+
+
+def _storable(fields: dict[str, Any] | None) -> dict[str, Any] | None:
+    if _nested_beyond(fields, MAX_NESTING):
+        raise Invalid("bad_field", f"the record is nested more than {MAX_NESTING} deep")
+    try:
+        msgspec.msgpack.encode(fields)
+    except OverflowError as error:  # Such as a 70-bit integer.
+        raise Invalid("bad_field", str(error)) from None
+    return fields
 
 
 def _nested_beyond(value: Any, depth: int) -> bool:
@@ -244,10 +278,10 @@ def _nested_beyond(value: Any, depth: int) -> bool:
     return depth == 0 or any(_nested_beyond(part, depth - 1) for part in inner if isinstance(part, dict | list))
 
 
-_BAD_INPUT = (Invalid, msgspec.DecodeError, UnicodeError, RecursionError, OverflowError)
+BAD_INPUT = (Invalid, msgspec.DecodeError, UnicodeError, RecursionError, OverflowError)
 
 
-def _rejection(error: Exception, key: bytes | None, value: bytes | None) -> Rejected:
+def rejection(error: Exception, key: bytes | None, value: bytes | None) -> Rejected:
     if isinstance(error, Invalid):
         reason = error.reason
     else:

@@ -6,15 +6,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import groupby
 
-import msgspec
-
 from connectors.errors import StreamrecError
 from connectors.files.events import read_events
 from connectors.http_client import WorkerClient
 from connectors.kafka.admin import ensure_topics
 from connectors.kafka.blocking import sender
 from connectors.records import USER, Event, ItemUpdate, Kind, UserUpdate
-from connectors.wire import to_wire
+from connectors.wire import native, to_wire
 from streamrec.console import errors, progress
 from streamrec.inputs import Inputs, reported, rows_in
 from streamrec.settings import Settings
@@ -23,11 +21,9 @@ from streams.messages import in_messages
 Sendable = Event | ItemUpdate | UserUpdate
 Send = Callable[[Sequence[Sendable]], None]
 
-_encode = msgspec.json.Encoder().encode
-
 
 def send_files(settings: Settings, inputs: Inputs, history: bool, rate: float | None) -> None:
-    updates, log = inputs.updates(settings.files), read_events(inputs.events, settings.files)
+    updates, log = inputs.updates(settings.files), read_events(inputs.events, settings.files, settings.input)
     destination = _to_kafka if settings.broker else _to_worker
     with destination(settings, history) as send, progress("Sending", log.rows) as advance:
         send(updates)
@@ -45,11 +41,11 @@ def send_files(settings: Settings, inputs: Inputs, history: bool, rate: float | 
 def _on_the_wire(record: Sendable, history: bool) -> tuple[str, str, bytes]:
     """Its role, key and value."""
     if isinstance(record, Event):
-        return "history" if history else "events", record.user[len(USER) :], _encode(to_wire(record))
+        return "history" if history else "events", record.user[len(USER) :], native(to_wire(record))
     if isinstance(record, ItemUpdate):
-        return "items", record.item_id, _encode({"item_id": record.item_id} | (record.fields or {}))
+        return "items", record.item_id, native({"item_id": record.item_id} | (record.fields or {}))
     user_id = record.user[len(USER) :]
-    return "users", user_id, _encode({"user_id": user_id} | (record.fields or {}))
+    return "users", user_id, native({"user_id": user_id} | (record.fields or {}))
 
 
 @contextmanager

@@ -57,3 +57,8 @@ def test_a_catalogue_without_ids_names_the_option(tmp_path):
     path.write_text("ref,title\na,Mug\n")
     with pytest.raises(StreamrecError, match=r"items\.csv.*files\.item_columns\.item_id"):
         read_items(path, FileOptions())
+
+
+def test_a_whole_number_saved_with_a_point_is_the_same_profile(tmp_path):
+    (path := tmp_path / "users.csv").write_text("user_id,age,score\nu,31.0,2.05")
+    assert read_users(path, FileOptions())[0][0].fields == {"age": "31", "score": "2.05"}

@@ -9,9 +9,10 @@ from typing import Any
 import msgspec
 import polars as pl
 
+from connectors.dialects.values import fold
 from connectors.files.cells import NumberReader, read_ids, read_text
 from connectors.files.chunk import Chunk, Column, to_list
-from connectors.files.columns import Layout, fold
+from connectors.files.columns import Layout
 from connectors.files.options import FileOptions
 from connectors.files.report import Report
 from connectors.files.tables import read_chunks, reading
@@ -64,6 +65,8 @@ def _rows(chunk: Chunk, layout: Layout, numbers: NumberReader, report: Report) -
     for field, name in (found | {field: name for field, name in others.items() if field not in found}).items():
         column = chunk.column(name)
         if field not in layout.usual:
+            if not chunk.typed and isinstance(column, pl.Series):  # One gap makes pandas write 31 as 31.0.
+                column = column.str.replace(r"^(-?\d+)\.0$", "${1}")
             columns[field] = _plain(column)
             continue
         if field == "price":

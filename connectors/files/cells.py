@@ -5,13 +5,9 @@ from typing import Any
 import msgspec
 import polars as pl
 
+from connectors.dialects.values import MISSING
 from connectors.files.chunk import Chunk, Column, to_list
 from connectors.files.report import Unreadable
-
-MISSING = frozenset(
-    {"", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "null", "NULL", "None", r"\N", "(not set)"}
-    | {"-", "undefined", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!"}
-)
 
 _PADDING = " \t\r\n\0\u00a0\u3000\ufeff\u200b"
 _ROUNDED_ID = r"^\d(?:[.,]\d+)?[eE]\+\d+$"

@@ -5,6 +5,8 @@ from typing import Any
 
 import polars as pl
 
+from connectors.dialects.values import member
+
 CHUNK_ROWS = 100_000
 
 Column = pl.Series | list[Any]
@@ -27,21 +29,9 @@ class Chunk:
         outer = max((name for name in self.columns if path.startswith(f"{name}.")), key=len)
         values = to_list(self.columns[outer])
         for key in path[len(outer) + 1 :].split("."):
-            values = [_member(value, key) for value in values]
+            values = [member(value, key) for value in values]
         return values
 
 
 def to_list(column: Column) -> list[Any]:
     return column.to_list() if isinstance(column, pl.Series) else column
-
-
-def _member(value: Any, key: str) -> Any:
-    if isinstance(value, dict):
-        return value.get(key)
-    if isinstance(value, list):
-        # GA4 writes parameters as [{"key": ..., "value": {"string_value": ..., "int_value": ...}}].
-        for entry in value:
-            if isinstance(entry, dict) and entry.get("key") == key:
-                slots = entry.get("value")
-                return next((v for v in slots.values() if v is not None), None) if isinstance(slots, dict) else slots
-    return None

@@ -1,10 +1,12 @@
 """Which column holds which field."""
 
-import unicodedata
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 
+from connectors.dialects.presets import GA4
+from connectors.dialects.translation import Dialect
+from connectors.dialects.values import fold
 from connectors.files.options import FileOptions
 from connectors.files.report import Unreadable
 
@@ -19,23 +21,24 @@ _EVENT_NAMES = {
     "event_id": "message_id",
     "user_id": _USER,
     "anonymous_id": "visitor_id user_pseudo_id full_visitor_id cookie_id visitor",
-    "session_id": "user_session visit_id ga_session_id session event_params.ga_session_id",
+    "session_id": "user_session visit_id ga_session_id session",
     "type": "event_type event_name event behavior_type behaviour_type behavior behaviour action interaction_type",
     "timestamp": "event_timestamp event_time click_timestamp transaction_timestamp order_purchase_timestamp datetime "
     "occurred_at created_at order_time ts time",
     "date": "event_date invoice_date order_date purchase_date transaction_date",
     "item_id": _ITEM,
     "items": "products line_items",
-    "order_id": "order_number order_no invoice_no invoice_number invoice_id invoice transaction_id basket_id "
-    "ecommerce.transaction_id",
+    "order_id": "order_number order_no invoice_no invoice_number invoice_id invoice transaction_id basket_id",
     "price": _PRICE,
     "quantity": "qty lineitem_quantity",
     "rating": "stars",
     "dwell_ms": "",
-    "query": "search_term search_query event_params.search_term",
+    "query": "search_term search_query",
     "recommendation_id": "",
+    "traits": "",
     "status": "order_status financial_status",
 }
+_EVENT_NAMES |= {field: f"{_EVENT_NAMES[field]} {path}" for field, path in GA4.fields.items() if "." in path}
 _ITEM_NAMES = {
     "item_id": f"{_ITEM} id",
     "title": "product_name item_name product_title name",
@@ -54,16 +57,6 @@ _LINE_NAMES = {"item_id": f"{_ITEM} id", "price": _PRICE, "quantity": "qty"}
 _USER_NAMES = {"user_id": f"{_USER} id"}
 
 
-@lru_cache(maxsize=4096)
-def fold(name: str) -> str:
-    """A name without its letter case and punctuation.
-
-    >>> fold(" Customer ID"), fold("customer_id")
-    ('customerid', 'customerid')
-    """
-    return "".join(filter(str.isalnum, unicodedata.normalize("NFKC", name).casefold()))
-
-
 @dataclass(frozen=True)
 class Layout:
     """The fields to look for in one kind of file, and what the user said about them."""
@@ -76,12 +69,14 @@ class Layout:
     sheet: str | None = None
     prefix: str = ""
     """What sets this kind's options apart, as in `files.item_columns`."""
+    dialect: Dialect | None = None
+    """Rewrites the rows of a JSON file."""
 
     @classmethod
-    def of_events(cls, options: FileOptions) -> "Layout":
+    def of_events(cls, options: FileOptions, dialect: Dialect | None = None) -> "Layout":
         required = (("item_id", "items"), ("user_id", "anonymous_id", "session_id", "order_id"))
         chosen = {str(field): name for field, name in options.columns.items()}
-        return cls(_EVENT_NAMES, chosen, required, options.header, options.sheet)
+        return cls(_EVENT_NAMES, chosen, required, options.header, options.sheet, dialect=dialect)
 
     @classmethod
     def of_items(cls, options: FileOptions) -> "Layout":
@@ -119,7 +114,9 @@ class Layout:
         for group in self.required:
             if not found.keys() & group:
                 fix = f"name it with --set files.{self.prefix}columns.{group[0]}=COLUMN"
-                if not found:
+                if {"event", "properties"} <= {*columns}:
+                    fix += ", or read Segment's calls with --set input.format=segment"
+                elif not found:
                     fix += f", or name all columns of a file with no header with --set files.{self.prefix}header=A,B,C"
                 raise Unreadable(f"no {group[0]} column ({seen}): {fix}")
 

@@ -9,7 +9,10 @@ from typing import Any
 import msgspec
 import polars as pl
 
+from connectors.dialects.config import InputConfig
+from connectors.dialects.translation import Dialect
 from connectors.files.columns import Layout
+from connectors.files.objects import decode_json
 from connectors.files.options import FileOptions
 from connectors.files.orders import OpenOrders, order_key
 from connectors.files.report import Report
@@ -26,9 +29,10 @@ _PLAIN_TIMES = (10**11, 10**14 - 1)
 _decode_items = msgspec.json.Decoder(list[WireLine]).decode
 
 
-def read_events(path: Path, options: FileOptions) -> "EventLog":
+def read_events(path: Path, options: FileOptions, given: InputConfig | None = None) -> "EventLog":
     """Reads the whole file once, so that a fault in it stops the run before any event is used."""
-    layout, report, sorter = Layout.of_events(options), Report(), TimeSorter()
+    dialect = Dialect.of(given, options.event_names) if given else None
+    layout, report, sorter = Layout.of_events(options, dialect), Report(), TimeSorter()
     reader = RowReader(options, layout, report)
     order_keys = [pl.Series(dtype=pl.UInt64)]
     with reading(path):
@@ -83,7 +87,7 @@ class EventLog:
                 if event is not None and event.kind is not Kind.PURCHASE:
                     events.append(event)
                     event = None
-                event = orders.add(key, size, row, time, event)
+                event = orders.add(key, size, row, time, event, whole=bool(wire.items))
             if event is not None:
                 events.append(event)
         self.report.used += frame.height - rejected
@@ -99,6 +103,8 @@ class EventLog:
     def _field(self, frame: pl.DataFrame, name: str) -> Iterable[Any]:
         if name == "items" and frame["items"].count():
             return [items and _decode_items(items) for items in frame["items"].to_list()]
+        if name == "traits" and frame["traits"].count():
+            return [traits and decode_json(traits) for traits in frame["traits"].to_list()]
         if name != "timestamp":
             return _values(frame[name])
         if not self._timed:

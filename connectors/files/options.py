@@ -5,11 +5,7 @@ from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator
 
-EventField = Literal[
-    "event_id", "user_id", "anonymous_id", "session_id", "type", "timestamp", "date", "item_id", "items", "order_id",
-    "price", "quantity", "rating", "dwell_ms", "query", "recommendation_id", "status",
-]  # fmt: skip
-EventType = Literal["click", "cart", "purchase", "rating", "uncart", "refund", "search", "impression", "forget"]
+from connectors.dialects.config import EventField, EventType
 
 
 def _split(names: Any) -> Any:
@@ -25,7 +21,9 @@ class FileOptions(BaseModel):
     # A column or sheet named 2024 reaches us from `--set` as a number.
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
 
-    columns: dict[EventField, str] = Field({}, description='Event field to column name; "" leaves the field unread.')
+    columns: dict[Literal[EventField, "date", "status"], str] = Field(
+        {}, description='Event field to column name; "" leaves the field unread.'
+    )
     item_columns: dict[str, str] = Field({}, description="Item field to column name.")
     user_columns: dict[str, str] = Field({}, description="User field to column name.")
     header: Names = Field(None, description="Column names for an event log that has no header.")

@@ -25,10 +25,13 @@ class OpenOrders:
         self._report = report
         self._lines: dict[int, list[tuple[int, Event | None]]] = {}
 
-    def add(self, key: int, size: int, row: int, time: int, line: Event | None) -> Event | None:
-        """Takes one of an order's `size` lines, or None for an unusable one. Gives the order with the last."""
+    def add(self, key: int, size: int, row: int, time: int, line: Event | None, whole: bool) -> Event | None:
+        """Takes one of an order's `size` lines, or None for an unusable one. Gives the order with the last.
+
+        A `whole` row has a list of items. Trackers deliver those twice at times, and the repeat adds nothing.
+        """
         lines = self._lines.setdefault(key, [])
-        lines.append((row, line))
+        lines.append((row, None if whole and any(line == earlier for _, earlier in lines) else line))
         if len(lines) < size:
             return None
         del self._lines[key]

@@ -5,17 +5,20 @@ from typing import Any
 import msgspec
 import polars as pl
 
-from connectors.files.cells import MISSING, NumberReader, read_ids, read_text
+from connectors.dialects.presets import GA4, NATIVE
+from connectors.dialects.values import MISSING, fold
+from connectors.files.cells import NumberReader, read_ids, read_text
 from connectors.files.chunk import Chunk, Column
-from connectors.files.columns import Layout, fold, match_line
+from connectors.files.columns import Layout, match_line
 from connectors.files.options import FileOptions
 from connectors.files.report import Report
 from connectors.files.times import TimeReader
-from connectors.wire import KINDS, WireLine
+from connectors.wire import WireLine
 
 UNTIMED_START = 1_577_836_800_000  # 2020-01-01
 
 _IDS = ("event_id", "user_id", "anonymous_id", "session_id", "item_id", "order_id", "recommendation_id")
+_TEXTS = ("query", "traits")
 _NUMBERS = ("price", "quantity", "rating", "dwell_ms")
 _CANCELLED = ["canceled", "cancelled", "refunded", "returned", "void", "voided", "failed"]
 
@@ -32,8 +35,8 @@ class RowReader:
         self._numbers = NumberReader(options.decimal)
         self._times = TimeReader(options)
         self._default_type = options.default_type
-        self._types = {fold(name): kind.name.lower() for name, kind in KINDS.items()}
-        self._types |= {fold(name): kind for name, kind in options.event_names.items()}
+        self._own_types = {fold(name): kind for name, kind in options.event_names.items()}
+        self._types = {**NATIVE.types, **self._own_types}
         self._position = 0
         self.timed = False
         """Whether the file has a time column."""
@@ -43,13 +46,15 @@ class RowReader:
         size = len(chunk.rows)
         if self._position == 0:
             self.timed = "timestamp" in found or "date" in found
+            if {"event_name", "event_params", "user_pseudo_id"} <= chunk.columns.keys():
+                self._types = {**GA4.types, **self._own_types}
         position = pl.int_range(self._position, self._position + size, eager=True)
         self._position += size
 
         def column(field: str) -> Column:
             return chunk.column(found[field]) if field in found else pl.repeat(None, size, dtype=pl.String, eager=True)
 
-        fields = {"row": chunk.rows, "position": position, "query": read_text(column("query"))}
+        fields = {"row": chunk.rows, "position": position} | {name: read_text(column(name)) for name in _TEXTS}
         dropped = pl.repeat(False, size, eager=True)
 
         def reject(bad: pl.Series, reason: str, name: str, cells: Column, fault: str) -> None:

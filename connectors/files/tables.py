@@ -57,7 +57,7 @@ def _read_format(path: Path, options: FileOptions, layout: Layout, report: Repor
         yield from read_workbook(path, layout, report)
     elif suffix in (".json", ".jsonl", ".ndjson"):
         with _open_text(path, options.encoding) as text:
-            yield from read_json(text, suffix != ".json", report)
+            yield from read_json(text, suffix != ".json", layout.dialect, report)
     elif suffix in (".csv", ".tsv", ".tab", ".txt", ".dat", ".data"):
         with _open_text(path, options.encoding) as text:
             yield from read_delimited(text, options.separator, layout, report)
