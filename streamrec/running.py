@@ -25,15 +25,17 @@ _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 
 def build_worker(settings: Settings) -> "EmbeddedWorker | KafkaWorker":
+    from connectors.decoding import Decoder
     from streams.embedded import EmbeddedWorker
     from streams.worker import KafkaWorker
 
     # -P keeps the working directory off the path, where a models.py of the user's would hide our package.
     command = [sys.executable, "-P", "-m", "streamrec", "trainer", "--child"]
     trainer = TrainerChild(command, settings.for_child()) if settings.trainer.in_worker else None
+    decoder = Decoder(settings.input)
     if settings.broker is None:
-        return EmbeddedWorker(settings, settings.state, trainer)
-    return KafkaWorker(settings, settings.state, trainer, settings.cluster, settings.start == "earliest")
+        return EmbeddedWorker(settings, settings.state, trainer, decoder)
+    return KafkaWorker(settings, settings.state, trainer, decoder, settings.cluster, settings.start == "earliest")
 
 
 def run_worker(settings: Settings) -> None:
@@ -43,16 +45,26 @@ def run_worker(settings: Settings) -> None:
 
 
 async def _work(settings: Settings) -> None:
-    from connectors.http import serving
+    from connectors.http.peers import reachable_at
+    from connectors.http.server import serving
+    from streams.worker import KafkaWorker
 
-    worker, stop = build_worker(settings), asyncio.Event()
-    for number in _STOP_SIGNALS:
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    worker, stop = build_worker(settings), stop_on_signal()
     async with serving(worker, settings.http, settings.plain_token) as url:
+        if isinstance(worker, KafkaWorker):
+            advertised = settings.advertise and f"http://{settings.advertise}"
+            worker.directory.own = advertised or reachable_at(url, worker.cluster.broker)
         worker.on_ready = lambda: log.info(
             "ready at %s, %s", url, f"on {settings.broker}" if settings.broker else "embedded"
         )
         await worker.run(stop)
+
+
+def stop_on_signal() -> asyncio.Event:
+    stop = asyncio.Event()
+    for number in _STOP_SIGNALS:
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    return stop
 
 
 def run_child_trainer() -> None:

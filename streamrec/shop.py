@@ -19,8 +19,9 @@ _COLOURS = ("Black", "Copper", "Navy", "Olive")
 class Shop:
     """Shoppers keep to an aisle and a colour, and mostly go on to the product that complements the last."""
 
-    def __init__(self, seed: int) -> None:
-        self._random = random.Random(seed)
+    def __init__(self, seed: int, order_size: int = 1) -> None:
+        """An order holds the last `order_size` products viewed."""
+        self._random, self._order_size = random.Random(seed), order_size
         self.items: dict[str, dict[str, Any]] = {}
         self._ids: dict[tuple[str, int, str], str] = {}
         for aisle, products in _AISLES.items():
@@ -33,13 +34,17 @@ class Shop:
     def visit(self, user_id: str) -> Iterator[dict[str, Any]]:
         chance = self._random
         aisle, colour, place = chance.choice(list(_AISLES)), chance.choice(_COLOURS), chance.randrange(6)
+        viewed = {}
         for _ in range(chance.randint(3, 8)):
             shade = colour if chance.random() < 0.85 else chance.choice(_COLOURS)
             event = {"user_id": user_id, "item_id": self._ids[aisle, place, shade]}
+            viewed[event["item_id"]] = {"item_id": event["item_id"], "price": self.items[event["item_id"]]["price"]}
             yield event | {"type": "click"}
             place = (place + (1 if chance.random() < 0.7 else chance.randint(2, 5))) % 6
         if chance.random() < 0.3:
-            yield event | {"type": "purchase", "price": self.items[event["item_id"]]["price"]}
+            lines = list(viewed.values())[-self._order_size :]
+            order = {"items": lines} if self._order_size > 1 else viewed[event["item_id"]]
+            yield {"user_id": user_id, **order, "type": "purchase"}
 
     def crowd(self, at_once: int) -> Iterator[dict[str, Any]]:
         """The events of `at_once` shoppers, interleaved, without end."""

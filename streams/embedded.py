@@ -1,12 +1,13 @@
 """The worker without a broker: fed over HTTP, with everything in its state folder."""
 
 import asyncio
-import time
 import uuid
 from collections import Counter
 from pathlib import Path
 
-from connectors.http import Receipt, Refusal, Submission, Unavailable
+from connectors.decoding import Decoder
+from connectors.http.backend import Submission, Unavailable
+from connectors.http.messages import Receipt, Refusal
 from connectors.kafka.batches import LocalApp
 from connectors.records import Record
 from connectors.tasks import until_first
@@ -15,8 +16,7 @@ from streams.config import EngineConfig
 from streams.engine import BATCH, Delivery
 from streams.local import LocalState
 from streams.messages import Source
-from streams.routing import decode
-from streams.service import Service
+from streams.service import Service, now
 from streams.shard import Checkpoint, Shard
 from streams.supervision import TrainerChild
 
@@ -27,9 +27,9 @@ _DRAIN_SECONDS = 6.0
 
 
 class EmbeddedWorker(Service):
-    def __init__(self, config: EngineConfig, state: Path, trainer: TrainerChild | None) -> None:
-        super().__init__(config, state, trainer)
-        self._local = LocalState(state, config.sessions)
+    def __init__(self, config: EngineConfig, state: Path, trainer: TrainerChild | None, decoder: Decoder) -> None:
+        super().__init__(config, state, trainer, decoder)
+        self._local = LocalState(state, config)
         self._app = LocalApp("streamrec", state)
         self._inputs, self._events = self._app.channel(), self._app.channel()
         add_agents(self._app, self._inputs, self._events, self)
@@ -43,7 +43,8 @@ class EmbeddedWorker(Service):
         self.metrics.partitions.set(1)
         self.host_trainer(True)
         try:
-            await until_first(stop.wait(), self.adopt_versions(), self._tidy(), asyncio.shield(self._broken))
+            chores = self.adopt_versions(), self.take_samples(), self._tidy()
+            await until_first(stop.wait(), *chores, asyncio.shield(self._broken))
         finally:
             self.ready = False
             self.host_trainer(False)
@@ -57,14 +58,17 @@ class EmbeddedWorker(Service):
     async def submit(self, submission: Submission) -> Receipt:
         if not self.ready:
             raise Unavailable("starting or stopping")
+        self.metrics.behind += len(submission.records)
         async with self._turn:
+            self.metrics.behind -= len(submission.records)
             receipt: Receipt = await self._app.deliver(self._inputs, submission)
         return receipt
 
     async def route(self, inputs: Submission) -> Receipt:
-        now, request = time.time_ns() // 1_000_000, uuid.uuid4().hex
-        records = [decode(inputs.role, None, raw, now, f"{request}-{i}") for i, raw in enumerate(inputs.records)]
-        receipt: Receipt = await self._app.deliver(self._events, (records, now))
+        received, request, (role, values, key) = now(), uuid.uuid4().hex, inputs
+        await self.decoder.prepare(values, wait=False)
+        records = [self.decoder.decode(role, key, value, received, f"{request}-{i}") for i, value in enumerate(values)]
+        receipt: Receipt = await self._app.deliver(self._events, (records, received))
         return receipt
 
     async def recommend(self, events: tuple[list[Record], int]) -> Receipt:
@@ -89,7 +93,7 @@ class EmbeddedWorker(Service):
         return receipt
 
     def _save(self, sync: bool) -> Checkpoint:
-        checkpoint = self._local.shard.take(time.time_ns() // 1_000_000)
+        checkpoint = self._local.shard.take(now())
         self._local.commit(checkpoint, sync)
         for message in checkpoint.learning:
             self.engine.replica.fold(message)
@@ -105,7 +109,7 @@ class EmbeddedWorker(Service):
         trimmed = 0
         while True:
             await asyncio.sleep(_TIDY_SECONDS)
-            self._local.shard.expire_idle(time.time_ns() // 1_000_000)
+            self._local.shard.expire_idle(now())
             if self._local.shard.changed and not self._broken.done():
                 self._save(sync=False)
             if (keep_from := self.releases.index().keep_from) > trimmed:

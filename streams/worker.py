@@ -2,23 +2,25 @@
 
 import asyncio
 import logging
-import time
 from contextlib import AsyncExitStack
 from pathlib import Path
 
 from aiokafka import TopicPartition
 from aiokafka.errors import IllegalStateError, KafkaError
 
+from connectors.decoding import Decoder
 from connectors.errors import StreamrecError
 from connectors.formats import Format
-from connectors.http import Receipt, Refusal, Submission, Unavailable
+from connectors.http.backend import Submission, Unavailable
+from connectors.http.messages import Receipt, Refusal
+from connectors.http.panels import Worker
 from connectors.kafka.admin import Unreachable, describe_topics, ensure_topics
 from connectors.kafka.batches import Fetched, KafkaApp
 from connectors.kafka.clients import Producer
 from connectors.kafka.config import Cluster
 from connectors.kafka.directory import Directory
 from connectors.kafka.shelf import KafkaShelf
-from connectors.records import Event, Rejected
+from connectors.records import Event, ItemUpdate, Record, Rejected, UserUpdate
 from connectors.store import Store, StoreDamaged
 from connectors.tasks import root_cause, stop_tasks, until_first
 from streams.agents import add_agents
@@ -26,8 +28,8 @@ from streams.config import EngineConfig
 from streams.following import Follower
 from streams.ownership import Owner
 from streams.releases import Releases
-from streams.routing import Router, decode, partition_of
-from streams.service import Service
+from streams.routing import Router, partition_of
+from streams.service import Service, now
 from streams.shard import Shard
 from streams.supervision import TrainerChild
 from streams.tenure import Tenure
@@ -42,10 +44,16 @@ _SUBMIT_SECONDS = 10
 
 class KafkaWorker(Service):
     def __init__(
-        self, config: EngineConfig, state: Path, trainer: TrainerChild | None, cluster: Cluster, from_start: bool
+        self,
+        config: EngineConfig,
+        state: Path,
+        trainer: TrainerChild | None,
+        decoder: Decoder,
+        cluster: Cluster,
+        from_start: bool,
     ) -> None:
-        super().__init__(config, state, trainer)
-        self.cluster, self._from_start = cluster, from_start
+        super().__init__(config, state, trainer, decoder)
+        self.cluster, self.deployment, self._from_start = cluster, cluster.group, from_start
         self._store = Store(state / cluster.group)
         self.directory = Directory(cluster.events)
         self._app = KafkaApp(cluster, state, self)
@@ -61,7 +69,7 @@ class KafkaWorker(Service):
             return
         self._follower = Follower(self.cluster, self.engine.replica, self.releases)
         try:
-            await until_first(self._follower.run(), self.adopt_versions(), self._participate(stop))
+            await until_first(self._follower.run(), self.adopt_versions(), self.take_samples(), self._participate(stop))
         except KafkaError as error:
             raise _explained(error) from error
         finally:
@@ -91,23 +99,39 @@ class KafkaWorker(Service):
     def shard_of(self, user: str) -> Shard:
         shard = self._tenure and self._tenure.owner.shards.get(partition_of(user, self._partitions))
         if not shard:
-            raise Unavailable("another worker holds this user")
+            raise Unavailable("the workers are rebalancing, and this user is changing hands")
         return shard
+
+    def holder_of(self, user: str) -> str | None:
+        self.require_ready()
+        partition, directory = partition_of(user, self._partitions), self.directory
+        if self._tenure and partition in self._tenure.owner.shards:
+            return None
+        holder = directory.holder_of(partition)
+        if sum(url == holder for url, _ in directory.workers) > 1:
+            raise Unavailable(f"several workers advertise {holder}: give each its own `advertise` and a token")
+        return None if holder == directory.own else holder
+
+    def workers(self) -> list[Worker]:
+        return [Worker(url, partitions, url == self.directory.own) for url, partitions in self.directory.workers]
 
     async def submit(self, submission: Submission) -> Receipt:
         """Produces the valid records to the input topics."""
         if (tenure := self._tenure) is None:
-            raise Unavailable("not connected to Kafka")
+            raise Unavailable("the workers are rebalancing, or Kafka cannot be reached")
         names, receipt, sent = self.cluster.topics, Receipt(), []
         topics = {"events": names.clicks, "history": self.cluster.history, "items": names.items, "users": names.users}
+        role, values, key = submission
+        await self.decoder.prepare(values, wait=False)
+        records = [self.decoder.decode(role, key, value, 0, "") for value in values]
         try:
             async with asyncio.timeout(_SUBMIT_SECONDS):
-                for index, raw in enumerate(submission.records):
-                    if isinstance(record := decode(submission.role, None, raw, 0, ""), Rejected):
+                for index, (value, record) in enumerate(zip(values, records, strict=True)):
+                    if isinstance(record, Rejected):
                         receipt.rejected.append(Refusal(index, record.reason, record.detail))
+                        self.watch.reject(record, "HTTP")
                     else:
-                        key = record.user[2:].encode() if isinstance(record, Event) else b""
-                        sent.append(await tenure.owner.lists.client.send(topics[submission.role], raw, key))
+                        sent.append(await tenure.owner.lists.client.send(topics[role], value, _key_of(record)))
                 receipt.queued = len(await asyncio.gather(*sent))
         except (KafkaError, TimeoutError) as error:
             raise Unavailable(f"Kafka did not take the records: {error!r}") from error
@@ -121,7 +145,7 @@ class KafkaWorker(Service):
             self._rebuild(error)
         shelf, partitions = KafkaShelf(self.cluster), describe_topics(self.cluster)[self.cluster.events].partitions
         if not (stored := shelf.get("deployment")):
-            shelf.put("deployment", stored := DEPLOYMENT_FORMAT.encode((time.time_ns() // 1_000_000, partitions)))
+            shelf.put("deployment", stored := DEPLOYMENT_FORMAT.encode((now(), partitions)))
         self._first_start, self._partitions = DEPLOYMENT_FORMAT.decode(stored)
         self.load(Releases(shelf))
 
@@ -161,7 +185,7 @@ class KafkaWorker(Service):
 
     async def _hold(self, partitions: set[TopicPartition]) -> None:
         cluster, topics = self.cluster, await asyncio.to_thread(describe_topics, self.cluster)
-        if missing := [name for name in (*cluster.inputs, cluster.topics.recommendations) if name not in topics]:
+        if missing := [name for name in (*cluster.inputs, *cluster.outputs.values()) if name not in topics]:
             raise ConnectionResetError(f"the topic {missing[0]} is gone")
         if {topics[cluster.events].partitions, topics[cluster.changelog].partitions} != {self._partitions}:
             raise StreamrecError(f"{cluster.events} and {cluster.changelog} must keep {self._partitions} partitions")
@@ -172,7 +196,7 @@ class KafkaWorker(Service):
             stack.push_async_callback(lambda: asyncio.gather(routed.close(), lists.close(), owner.close()))
             await routed.client.start()
             await lists.client.start()
-            router = Router(cluster, routed, topics, self._first_start)
+            router = Router(cluster, routed, topics, self._first_start, self.decoder)
             tenure = Tenure(self._app.batches, partitions, router, owner, self.metrics)
             await tenure.begin(self._store, None if self._from_start else self._first_start)
             log.info("serving partitions %s", sorted(owner.shards))
@@ -195,6 +219,13 @@ class KafkaWorker(Service):
 
 
 _PASSING = (KafkaError, IllegalStateError, ConnectionError, TimeoutError, Unreachable)
+
+
+def _key_of(record: Record) -> bytes:
+    """Keeps the records of one user or item in order, and names what a null record deletes."""
+    if isinstance(record, Event | UserUpdate):
+        return record.user[2:].encode()
+    return record.item_id.encode() if isinstance(record, ItemUpdate) else b""
 
 
 def _explained(error: KafkaError) -> StreamrecError:

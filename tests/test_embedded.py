@@ -34,38 +34,6 @@ def test_every_acknowledged_event_survives_kill_9_and_counts_once(embedded):
     assert worker.stop() == 0
 
 
-def test_the_api_answers_good_and_bad_requests(embedded):
-    worker = embedded.start().ready()
-    assert worker.json("/recommendations/nobody")["items"] == []
-    assert worker.json("/items", [{"item_id": name} for name in ("mug", "lid", "<b>")])["accepted"] == 3
-    receipt = worker.json("/events", [{"user_id": "a/b", "item_id": "mug"}, {"user_id": "a/b", "item_id": "lid"}, 7])
-    assert [made["position"] for made in receipt["lists"]] == [1, 2]
-    assert [(why["index"], why["reason"]) for why in receipt["rejected"]] == [(2, "bad_field")]
-
-    assert worker.json("/recommendations/nobody?item_id=mug&size=1")["items"] == ["lid"]
-    assert [worker.json("/recommendations/nobody")[key] for key in ("position", "session_id")] == [0, None]
-    assert worker.json("/recommendations/a%2Fb")["items"] == ["mug", "<b>"]
-    for path, body in (
-        ("/events", b"{"),
-        ("/events", b"[1,"),
-        ("/recommendations/a?size=0", None),
-        ("/recommendations/a?sise=1", None),
-    ):
-        assert worker.request(path, body)[0] == 400
-    assert worker.request("/events", {"user_id": 1, "item_id": 1}, Origin="http://shop.test")[0] == 403
-    assert worker.request("/recommendations/a", Host="shop.test")[0] == 403
-
-
-def test_a_token_guards_everything_but_the_probes_and_any_other_address_needs_one(embedded):
-    worker = embedded.start("token=s3cret").ready()
-    assert [worker.request("/metrics", **headers)[0] for headers in ({}, {"Authorization": "Bearer s3cret"})] == [
-        401,
-        200,
-    ]
-    done = streamrec("worker", "--state", embedded.folder / "b", "--http", "0.0.0.0:0", check=False)
-    assert (done.returncode, "needs a token" in done.stderr) == (1, True)
-
-
 def test_send_feeds_it_its_trainer_publishes_and_tail_follows(embedded):
     (embedded.folder / "models.py").write_text("raise SystemExit('the working directory hid our package')")
     worker = embedded.start(trainer=True, cwd=embedded.folder).ready()

@@ -1,0 +1,1 @@
+"""The worker's HTTP API and dashboard. Start at `api.py`."""
