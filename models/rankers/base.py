@@ -1,0 +1,103 @@
+"""What every model of whole lists has in common."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import ClassVar, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from models.arrays import Array
+from models.config.rankers import SlateConfig
+from models.ltr import PRIOR, aligned, pointwise
+from models.rankers.inputs import Quantiles
+from models.slates import Responses, Slates
+from models.weights import load_weights
+
+PADDING = -1e30
+
+Step = Callable[[Slates, Responses, float], None]
+"""Learns from one batch, at the given share of the learning rate."""
+
+
+def evidence(slates: Slates, responses: Responses) -> Array:
+    """The entries that say something: those shown, or all of a list that was judged by the user's next event."""
+    return np.asarray((slates.items > 0) & (responses.shown | responses.clicked | ~responses.reported[:, None]))
+
+
+def descent(loss: Callable[[Slates, Responses], Tensor], *optimizers: torch.optim.Optimizer) -> Step:
+    def step(slates: Slates, responses: Responses, pace: float) -> None:
+        loss(slates, responses).backward()
+        for optimizer in optimizers:
+            optimizer.param_groups[0]["lr"] = pace * optimizer.defaults["lr"]
+            optimizer.step()
+            optimizer.zero_grad()
+
+    return step
+
+
+class SlateModel(nn.Module, ABC):
+    by_feature: ClassVar[tuple[str, ...]]
+    """The arrays whose last axis is the features."""
+    block: ClassVar[int] = 16
+    """Lists scored at a time, so that they stay in the CPU's cache."""
+
+    def __init__(self, config: SlateConfig, features: Sequence[str]) -> None:
+        super().__init__()
+        self.config, self.features = config, list(features)
+
+    @abstractmethod
+    def forward(self, slates: Slates) -> Tensor:
+        """Logits [lists, width]."""
+
+    @abstractmethod
+    def phases(self, seed: int) -> list[Step]:
+        """New optimizers. Each phase passes over the lists in turn."""
+
+    def calibrate(self, sample: Slates) -> None:
+        """Comes before each round of training."""
+
+    @torch.inference_mode()
+    def score(self, slates: Slates, exact: bool = False) -> Array:
+        """In float32, rounding depends on the size of the batch. If `exact`, all blocks have one shape."""
+        scores = np.empty(slates.items.shape, np.float32)
+        for first in range(0, len(scores), self.block):
+            out = scores[first : first + self.block]
+            parts = [array[first : first + self.block] for array in slates]
+            if exact and (missing := self.block - len(out)):
+                parts = [np.concatenate((part, np.zeros((missing, *part.shape[1:]), part.dtype))) for part in parts]
+            out[:] = self.forward(Slates(*parts)).numpy()[: len(out)]
+        scores[slates.items == 0] = PADDING
+        return scores
+
+    def load(self, weights: Mapping[str, Array], features: Sequence[str]) -> Self:
+        """`features` are those that `weights` were trained on."""
+        moved = {name: aligned(weights[name], features, self.features) for name in self.by_feature}
+        load_weights(self, {**weights, **moved})
+        return self
+
+
+class PointwiseModel(SlateModel):
+    """Scores each entry by itself, from quantiles of its features, and learns by log loss."""
+
+    by_feature: ClassVar[tuple[str, ...]] = ("quantiles.knots", "quantiles.mean")
+
+    def __init__(self, config: SlateConfig, features: Sequence[str]) -> None:
+        super().__init__(config, features)
+        self.quantiles = Quantiles(len(features))
+
+    def calibrate(self, sample: Slates) -> None:
+        self.quantiles.fit(sample)
+
+    def weights(self, slates: Slates, responses: Responses) -> Array:
+        """What each entry counts for in the loss."""
+        return evidence(slates, responses).astype(np.float32)
+
+    def loss(self, slates: Slates, responses: Responses) -> Tensor:
+        labels, weights = torch.from_numpy(responses.clicked).float(), torch.from_numpy(self.weights(slates, responses))
+        return pointwise(self.forward(slates), labels, weights).sum()
+
+    def prior(self, slates: Slates) -> Tensor:
+        """The retrieval score. Learning a correction to it keeps order among candidates unlike any that were shown."""
+        return torch.from_numpy(slates.features[..., self.features.index(PRIOR)].astype(np.float32))
