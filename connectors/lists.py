@@ -1,8 +1,24 @@
 """A recommendation list as subscribers receive it."""
 
+from typing import Annotated, Literal
+
 import msgspec
 
 from connectors.records import USER
+
+Surface = Literal["next_item", "bought_together", "next_order"]
+MAX_SIZE = 500
+
+
+class ListRequest(msgspec.Struct, forbid_unknown_fields=True):
+    """What a page asks of a list."""
+
+    surface: Surface = "next_item"
+    size: Annotated[int, msgspec.Meta(ge=1, le=MAX_SIZE)] | None = None
+    category: str | None = None
+    exclude: list[str] = []
+    item_id: str | None = None
+    cart: list[str] = []
 
 
 class Recommendations(msgspec.Struct, omit_defaults=True, gc=False):

@@ -19,6 +19,7 @@ class Kind(IntEnum):
     SEARCH = 6
     IMPRESSION = 7
     FORGET = 8
+    IDENTIFY = 9
 
 
 TRIGGERS = frozenset({Kind.CLICK, Kind.CART, Kind.PURCHASE, Kind.RATING})
@@ -44,6 +45,8 @@ class Event(Struct, array_like=True, omit_defaults=True, gc=False, tag=0):
     dwell_ms: float | None = None
     query: str | None = None
     recommendation_id: str | None = None
+    traits: dict[str, Any] | None = None
+    """Merged into the user's profile."""
 
 
 class ItemUpdate(Struct, array_like=True, tag=1):
@@ -69,7 +72,35 @@ class Rejected(Struct, array_like=True, tag=4):
     value: bytes | None = None
 
 
-Record = Event | ItemUpdate | UserUpdate | Skipped | Rejected
+class Claim(Struct, array_like=True, tag=5):
+    """Between partitions: `claimant` has logged in as the visitor `user`."""
+
+    user: str
+    claimant: str
+    time: int
+    event: Event | None = None
+    """The login's own event, which waits for the visitor's history by travelling with it."""
+
+
+class Handover(Struct, array_like=True, tag=6):
+    """Between partitions: the answer to a `Claim`, with the visitor's encoded state."""
+
+    user: str
+    visitor: str
+    time: int
+    state: bytes
+    event: Event | None = None
+
+
+class Erasure(Struct, array_like=True, tag=7):
+    """Between partitions: the visitor `user` belongs to someone who is forgotten."""
+
+    user: str
+    time: int
+
+
+Forwarded = Claim | Handover | Erasure
+Record = Event | ItemUpdate | UserUpdate | Skipped | Rejected | Forwarded
 
 
 def merged(fields: dict[str, Any] | None, update: dict[str, Any] | None) -> dict[str, Any] | None:

@@ -78,7 +78,8 @@ class ArrayState:
         return state
 
     def load(self, state: Mapping[str, Array]) -> None:
-        for name in self.item_arrays + self.other_arrays:
+        """An array that an older release did not store is left as it is."""
+        for name in state.keys() & {*self.item_arrays, *self.other_arrays}:
             setattr(self, name, state[name].copy())
         for name in self.parts:
             getattr(self, name).load(under(name, state))

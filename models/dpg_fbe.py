@@ -7,10 +7,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from models.config import PolicyConfig
+from models.config.funnel import PolicyConfig
 from models.weights import silence, tower
 
 BUY, CONTINUE, LEAVE = range(3)
+_WEIGHT_DECAY = 0.05
+_RESTRAINT = 0.01
+"""What a unit of action costs, so that a lever that earns nothing stays near neutral."""
 
 
 class Pages(NamedTuple):
@@ -18,8 +21,10 @@ class Pages(NamedTuple):
 
     state: Tensor
     action: Tensor
-    following: Tensor
-    """The history with this page in it: the next state, should the user continue."""
+    page: Tensor
+    """A description of the page. With the state, it is the history h′."""
+    next_state: Tensor
+    """Where the outcome is CONTINUE."""
     outcome: Tensor
     price: Tensor
     """The deal price, where the outcome is BUY."""
@@ -28,19 +33,16 @@ class Pages(NamedTuple):
 class Actor(nn.Module):
     """Maps a session's state to a weight for each ranking feature. It starts neutral: every weight is 0."""
 
+    centre: Tensor
+
     def __init__(self, config: PolicyConfig, states: int, actions: int) -> None:
         super().__init__()
         self.config, self.states, self.actions = config, states, actions
         self.network = silence(tower(states, *config.layers, actions))
+        self.register_buffer("centre", torch.zeros(states))
 
     def forward(self, state: Tensor) -> Tensor:
-        return torch.tanh(self.network(state))
-
-    def adjustments(self, state: Tensor, features: Tensor) -> Tensor:
-        """What to add to each candidate's score; `features` is [actions, sessions, candidates]."""
-        weights = self(state.to(next(self.parameters()))).to(features)
-        adjustments: Tensor = (weights.T[:, :, None] * features).sum(0)
-        return adjustments
+        return torch.tanh(self.network(state - self.centre))
 
 
 def full_backup(buy: Tensor, price: Tensor, carry_on: Tensor, next_value: Tensor, discount: float) -> Tensor:
@@ -48,51 +50,78 @@ def full_backup(buy: Tensor, price: Tensor, carry_on: Tensor, next_value: Tensor
     return buy * price + discount * carry_on * next_value
 
 
-class DPGFBE:
+class DPGFBE(nn.Module):
     """Deterministic policy gradient with full backup estimation.
 
         y = b(h′) m(h′) + γ c(h′) Q(s′, π(s′))
 
-    The chances to buy (b) and to continue (c) and the deal price (m) are fitted to the same logged pages.
+    The chances to buy (b) and to continue (c) and the deal price (m) are fitted to the logged pages. So is the last
+    factor, as a function of h′, since s′ also holds whichever item the user goes on to.
+    With `backup="sampled"`, y is made of what each user really did, and this is DDPG.
     Hu et al. 2018, Reinforcement Learning to Rank in E-Commerce Search Engine.
     """
 
-    def __init__(self, actor: Actor, price_unit: float = 1.0) -> None:
+    price_unit: Tensor
+
+    def __init__(self, actor: Actor, page_width: int, price_unit: float) -> None:
         """`price_unit` is a typical deal price: the networks work in multiples of it."""
-        self.actor, self.config, self.price_unit = actor, actor.config, price_unit
+        super().__init__()
+        self.actor, self.config = actor, actor.config
+        self.register_buffer("price_unit", torch.tensor(price_unit))
         self.critic = tower(actor.states + actor.actions, *self.config.layers, 1)
-        self.shopper = tower(actor.states, *self.config.layers, 4)
-        self._slow_actor, self._slow_critic = copy.deepcopy(actor), copy.deepcopy(self.critic)
-        self._actor_adam = torch.optim.Adam(actor.parameters(), self.config.actor_lr)
-        self._adam = torch.optim.Adam([*self.critic.parameters(), *self.shopper.parameters()], self.config.critic_lr)
+        self.shopper = silence(tower(actor.states + page_width, *self.config.layers, 5))
+        self.slow_actor, self.slow_critic = copy.deepcopy(actor), copy.deepcopy(self.critic)
+        judges = [*self.critic.parameters(), *self.shopper.parameters()]
+        self._actor_adam = torch.optim.Adam(actor.parameters(), self.config.actor_lr, fused=True)
+        self._adam = torch.optim.AdamW(judges, self.config.critic_lr, weight_decay=_WEIGHT_DECAY, fused=True)
 
-    @torch.no_grad()
-    def targets(self, following: Tensor) -> Tensor:
-        predicted = self.shopper(following)
-        chances, price = predicted[:, :3].softmax(1), predicted[:, 3]
-        next_value = self._slow_critic(torch.cat((following, self._slow_actor(following)), 1))[:, 0]
-        return full_backup(chances[:, BUY], price, chances[:, CONTINUE], next_value, self.config.discount)
-
-    def value(self, state: Tensor, action: Tensor) -> Tensor:
+    def value(self, state: Tensor, action: Tensor, critic: nn.Module | None = None) -> Tensor:
         """Expected revenue, in multiples of the price unit."""
-        value: Tensor = self.critic(torch.cat((state, action), 1))[:, 0]
+        value: Tensor = (critic or self.critic)(torch.cat((state - self.actor.centre, action), 1))[:, 0]
         return value
 
-    def learn(self, pages: Pages) -> None:
-        """One step on the mean over `pages`: a finished session, or many."""
-        predicted, bought = self.shopper(pages.following), pages.outcome == BUY
-        price_errors = (predicted[:, 3] - pages.price / self.price_unit)[bought]
-        shopper_loss = F.cross_entropy(predicted[:, :3], pages.outcome) + price_errors.square().sum() / len(bought)
-        critic_loss = F.mse_loss(self.value(pages.state, pages.action), self.targets(pages.following))
-        _descend(self._adam, shopper_loss + critic_loss)
-        _descend(self._actor_adam, -self.value(pages.state, self.actor(pages.state)).mean())
+    def learn(self, pages: Pages, imagined: tuple[Tensor, Tensor] | None = None, pace: float = 1.0) -> None:
+        """One step on the mean over `pages`. `imagined` is another action in each state, and the page it leads to."""
+        price = pages.price / self.price_unit * (pages.outcome == BUY)
         with torch.no_grad():
-            for slow, fast in ((self._slow_actor, self.actor), (self._slow_critic, self.critic)):
+            next_value = self.value(pages.next_state, self.slow_actor(pages.next_state), self.slow_critic).clamp(min=0)
+        if self.config.backup == "sampled":
+            sampled = price + self.config.discount * (pages.outcome == CONTINUE) * next_value
+            loss = F.mse_loss(self.value(pages.state, pages.action), sampled)
+        else:
+            action, page = imagined or (pages.action, pages.page)
+            loss = F.mse_loss(self.value(pages.state, action), self._backup(pages.state, page))
+            loss = loss + self._shopper_loss(pages, price, next_value)
+        _descend(self._adam, loss, pace * self.config.critic_lr)
+        action = self.actor(pages.state)
+        loss = _RESTRAINT * action.square().sum(1).mean() - self.value(pages.state, action).mean()
+        _descend(self._actor_adam, loss, pace * self.config.actor_lr)
+        with torch.no_grad():
+            for slow, fast in ((self.slow_actor, self.actor), (self.slow_critic, self.critic)):
                 for trailing, leading in zip(slow.parameters(), fast.parameters(), strict=True):
                     trailing.lerp_(leading, self.config.target_rate)
 
+    def _predict(self, state: Tensor, page: Tensor) -> tuple[Tensor, Tensor]:
+        """The outcomes' logits, and the logs of the deal price and of the next state's value."""
+        predicted = self.shopper(torch.cat((state - self.actor.centre, page), 1))
+        return predicted[:, :3], predicted[:, 3:].clamp(max=6)
 
-def _descend(optimizer: torch.optim.Optimizer, loss: Tensor) -> None:
+    @torch.no_grad()
+    def _backup(self, state: Tensor, page: Tensor) -> Tensor:
+        logits, logs = self._predict(state, page)
+        chances, (price, next_value) = logits.softmax(1), logs.exp().T
+        return full_backup(chances[:, BUY], price, chances[:, CONTINUE], next_value, self.config.discount)
+
+    def _shopper_loss(self, pages: Pages, price: Tensor, next_value: Tensor) -> Tensor:
+        """Poisson's loss fits a mean on a log scale, which suits amounts of money."""
+        logits, logs = self._predict(pages.state, pages.page)
+        amounts = F.poisson_nll_loss(logs, torch.stack((price, next_value), 1), reduction="none")
+        known = torch.stack((pages.outcome == BUY, pages.outcome == CONTINUE), 1)
+        return F.cross_entropy(logits, pages.outcome) + (amounts * known).sum(1).mean()
+
+
+def _descend(optimizer: torch.optim.Optimizer, loss: Tensor, rate: float) -> None:
+    optimizer.param_groups[0]["lr"] = rate
     optimizer.zero_grad()
     loss.backward()
     optimizer.step()

@@ -29,6 +29,12 @@ LINE = np.dtype(
 )
 """One item of one event. A history is such lines in event-time order. This is a stored format."""
 
+RATED = np.dtype([("item", "<u8"), ("rating", "<f4")])
+"""A user's latest rating of an item. This is a stored format."""
+
+IGNORED = np.dtype([("item", "<u8"), ("time", "<i8"), ("count", "<u2")])
+"""How often an item was shown to a user since they last chose it, and when last. This is a stored format."""
+
 
 class Moment(NamedTuple):
     """A user's history as an event left it. `start`, `first` and `end` count lines."""
@@ -42,6 +48,12 @@ class Moment(NamedTuple):
     end: int
     """Where they end. Only a late event has lines after its own."""
     profile: bytes = NO_PROFILE
+    ratings: bytes = b""
+    """`RATED`, oldest first."""
+    searches: tuple[str, ...] = ()
+    """The latest queries, oldest first."""
+    ignored: bytes = b""
+    """`IGNORED`, oldest first."""
 
 
 class Histories(NamedTuple):
@@ -59,7 +71,7 @@ class Histories(NamedTuple):
 
 
 def stack(moments: Sequence[Moment], long_term_ms: int) -> Histories:
-    users, lines, starts, firsts, ends, profiles = zip(*moments, strict=True)
+    users, lines, starts, firsts, ends, profiles, *_ = zip(*moments, strict=True)
     sizes = np.fromiter(map(len, lines), np.int64, len(lines)) // LINE.itemsize
     stop = np.cumsum(sizes)
     begin = stop - sizes

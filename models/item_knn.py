@@ -3,7 +3,7 @@
 import numpy as np
 
 from models.arrays import Array
-from models.config import HALF_LIVES
+from models.config.funnel import HALF_LIVES
 from models.cooccurrence import Cooccurrence
 from models.observations import Lessons
 from models.online import OnlineModel, compress

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from models.arrays import Array
-from models.config import LTRConfig
+from models.config.funnel import LTRConfig
 from models.weights import load_weights, silence, tower
 
 PRIOR = "fusion.log_votes"

@@ -4,7 +4,7 @@ import numpy as np
 
 from models.arrays import Array
 from models.clock import Decay
-from models.config import HALF_LIVES
+from models.config.funnel import HALF_LIVES
 from models.history import CART, PURCHASE
 from models.observations import Lessons
 from models.online import OnlineModel, compress
@@ -60,12 +60,12 @@ class Popular(OnlineModel):
         self.last_seen[items] = lessons.now
         np.add.at(self.events, items, 1)
         pool = np.union1d(self.pool, items)
-        self.pool = pool[np.argsort(-self._trend(pool), kind="stable")[:_POOL]]
+        self.pool = pool[np.argsort(-self.trend(pool), kind="stable")[:_POOL]]
 
     def retrieve(self, queries: Queries, depth: int) -> Shortlist:
         shortlist, best = empty_shortlist(len(queries.session), depth), self.pool[:depth]
         shortlist.items[:, : len(best)] = best
-        shortlist.scores[:, : len(best)] = self._trend(best)
+        shortlist.scores[:, : len(best)] = self.trend(best)
         return shortlist
 
     def describe(self, queries: Queries, candidates: Array, out: Array) -> None:
@@ -78,6 +78,23 @@ class Popular(OnlineModel):
         out[9], out[10] = queries.now - self.first_seen.take(candidates), queries.now - self.last_seen.take(candidates)
         compress(out[9:], 600)
 
+    def order(self, known: int) -> Array:
+        """Every item, best first."""
+        items = np.arange(1, known, dtype=np.int32)
+        return items[np.argsort(-self.trend(items), kind="stable")]
+
+    @property
+    def has_sales(self) -> bool:
+        """Or carts, at least."""
+        return bool(self.totals[7])
+
+    def conversion(self, items: Array) -> Array:
+        """The log of how much of an item's activity is carts and purchases, relative to the shop's."""
+        scale, counts = self.decay.scale[3], self.counts.take(items, axis=0)
+        usual = (self.totals[7] * scale + 1) / (self.totals[3] * scale + 1)
+        relative: Array = np.log((counts[..., 7] * scale + _PRIOR) / (counts[..., 3] * (scale * usual) + _PRIOR))
+        return relative
+
     def keep(self, kept: Array, new_index: Array) -> None:
         super().keep(kept, new_index)
         self.pool = new_index[self.pool][new_index[self.pool] > 0]
@@ -86,6 +103,6 @@ class Popular(OnlineModel):
         shares: Array = self.decay.scale / (self.totals * self.decay.scale + _PRIOR)
         return shares
 
-    def _trend(self, items: Array) -> Array:
+    def trend(self, items: Array) -> Array:
         trend: Array = (self.counts[items, :4] * self._share_of_one()[:4]).sum(1)
         return trend

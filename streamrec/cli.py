@@ -4,7 +4,7 @@ import os
 import sys
 import traceback
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 from typer import Argument, Option
@@ -31,6 +31,8 @@ Events = Annotated[Path, Argument(metavar="EVENTS", help="A log: CSV, TSV, JSON,
 Items = Annotated[Path | None, Option(metavar="FILE", help="The catalogue.")]
 Users = Annotated[Path | None, Option(metavar="FILE", help="User profiles.")]
 FreezeAt = Annotated[str | None, Option(metavar="TIME", help="From this time on, shared models stop learning.")]
+Output = Annotated[Path, Option(metavar="FILE", help="Where the lists go: .jsonl, .parquet or .csv.")]
+Surface = Annotated[Literal["next_item", "bought_together", "next_order"], Option(help="The kind of list.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 
 
@@ -44,12 +46,17 @@ def _settings(config: Path | None, assignments: list[str] | None, **flags: Any) 
 
 @app.command(epilog="Example: streamrec demo --seconds 30")
 def demo(
-    seconds: Annotated[float, Option(min=0, help="How long the shoppers browse.")] = 60,
+    seconds: Annotated[
+        float | None, Option(min=0, help="Stop after this long.  [default: 60, or until the dashboard is closed]")
+    ] = None,
+    http: Annotated[
+        str | None, Option(metavar="HOST:PORT", help="The dashboard's address.  [default: a free port]")
+    ] = None,
     config: ConfigFile = None,
     assignments: Set = None,
 ) -> None:
-    """Watch simulated shoppers browse an embedded worker."""
-    settings = _settings(config, assignments)
+    """Watch simulated shoppers browse an embedded worker, and shop among them."""
+    settings = _settings(config, assignments, http=http)
     from streamrec.demo import run_demo
 
     run_demo(settings, seconds)
@@ -86,7 +93,7 @@ def trainer(
 @app.command(epilog="Example: streamrec replay events.csv --output lists.parquet")
 def replay(
     events: Events,
-    output: Annotated[Path, Option(metavar="FILE", help="Where the lists go: .jsonl or .parquet.")],
+    output: Output,
     items: Items = None,
     users: Users = None,
     emit_from: Annotated[str | None, Option(metavar="TIME", help="Before this time, learn and write nothing.")] = None,
@@ -115,16 +122,50 @@ def evaluate(
     items: Items = None,
     users: Users = None,
     freeze_at: FreezeAt = None,
+    surface: Annotated[Literal["next_item", "next_order"], Option(help="The kind of list to score.")] = "next_item",
+    periods: Annotated[int, Option(min=1, max=50, metavar="N", help="Future orders to score, for next_order.")] = 5,
     config: ConfigFile = None,
     assignments: Set = None,
 ) -> None:
     """Compare the pipeline with single models on a log: test first, then train."""
     settings = _settings(config, assignments)
     from streamrec.inputs import Inputs
-    from streamrec.offline import run_evaluation
-    from streamrec.report import show
 
-    show(run_evaluation(settings, Inputs(events, items, users), since, freeze_at, model or []), report, as_json)
+    inputs, models = Inputs(events, items, users), model or []
+    if surface == "next_order" or "basket-lstm" in models:
+        from streamrec.baskets import evaluate_next_order
+
+        evaluate_next_order(settings, inputs, since, freeze_at, models, periods, report, as_json)
+    else:
+        from streamrec.offline import run_evaluation
+        from streamrec.report import show
+
+        show(run_evaluation(settings, inputs, since, freeze_at, models), report, as_json)
+
+
+@app.command(epilog="Example: streamrec rules orders.csv --min-support 0.005 --output rules.csv")
+def rules(
+    events: Annotated[
+        Path | None, Argument(metavar="[EVENTS]", help="A log. Without it: a deployment's orders.")
+    ] = None,
+    broker: Broker = None,
+    state: State = None,
+    items: Items = None,
+    min_support: Annotated[float, Option(min=0, max=1, help="The least share of baskets.")] = 0.01,
+    min_confidence: Annotated[float, Option(min=0, max=1)] = 0.2,
+    max_items: Annotated[int, Option(min=2, max=8, metavar="N", help="On both sides together.")] = 3,
+    top: Annotated[int | None, Option(min=1, metavar="N", help="Only those of the highest lift.")] = None,
+    output: Annotated[Path | None, Option(metavar="FILE", help="Export to .csv or .jsonl.")] = None,
+    as_json: AsJson = False,
+    config: ConfigFile = None,
+    assignments: Set = None,
+) -> None:
+    """Print or export association rules, with support, confidence and lift."""
+    settings = _settings(config, assignments, broker=broker, state=state)
+    from models.baskets.mining import Thresholds
+    from streamrec.baskets import run_rules
+
+    run_rules(settings, events, items, Thresholds(min_support, min_confidence, max_items), top, output, as_json)
 
 
 @app.command(epilog="Example: streamrec send events.csv --broker 127.0.0.1:9092 --history")
@@ -161,6 +202,25 @@ def tail(
     from streamrec.tailing import print_lists
 
     print_lists(settings, user, from_start)
+
+
+@app.command(epilog="Example: streamrec recommend --users subscribers.csv --output lists.csv --size 6")
+def recommend(
+    users: Annotated[Path, Option(metavar="FILE", help="A file with a column of user ids.")],
+    output: Output,
+    surface: Surface = "next_item",
+    size: Annotated[int | None, Option(min=1, max=500, metavar="N", help="Items in a list.")] = None,
+    category: Annotated[str | None, Option(metavar="NAME", help="Only items of this category.")] = None,
+    anonymous: Annotated[bool, Option("--anonymous", help="The ids are visitors' anonymous ids.")] = False,
+    http: Http = None,
+    config: ConfigFile = None,
+    assignments: Set = None,
+) -> None:
+    """Write lists for many users at once, from a running worker."""
+    settings = _settings(config, assignments, http=http)
+    from streamrec.recommending import write_lists
+
+    write_lists(settings, users, output, surface=surface, size=size, category=category, anonymous=anonymous)
 
 
 @app.command(epilog="Example: streamrec models --json")

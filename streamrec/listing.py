@@ -16,7 +16,7 @@ from streams.releases import Releases, embedded_folder, local_releases
 
 
 def list_models(settings: Settings, as_json: bool) -> None:
-    on = settings.stages | {"popular"}
+    on = settings.stages
     rows = [{"name": name, "kind": m.kind, "on": name in on, "summary": m.summary} for name, m in MODELS.items()]
     _print(rows, as_json)
 

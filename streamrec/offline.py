@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import get_args
 
 from connectors.errors import StreamrecError
 from connectors.files.events import read_events
@@ -12,9 +11,10 @@ from connectors.wire import Invalid, parse_time
 from streamrec.console import errors, progress
 from streamrec.inputs import Inputs, reported, rows_in
 from streamrec.settings import Settings
-from streams.config import Servable, Stage
-from streams.engine import Engine, Trigger
+from streams.engine import Engine
 from streams.evaluation import Evaluation, Results
+from streams.intake import Trigger
+from streams.pipelines import SERVABLE, Variant
 from streams.replay import Replay
 
 _BASELINES = ["popular", "transitions", "rules", "item-knn"]
@@ -25,7 +25,7 @@ def run_replay(
 ) -> None:
     if output.resolve() in [path.resolve() for path in inputs if path]:
         raise StreamrecError(f"{output} is an input: pass another --output")
-    written, times = 0, (_time("--emit-from", emit_from), _time("--freeze-at", freeze_at))
+    written, times = 0, (time_option("--emit-from", emit_from), time_option("--freeze-at", freeze_at))
     with list_writer(output) as write, _replaying(settings, inputs, *times, state) as (engine, batches):
         for triggers in batches:
             write(lists := engine.recommend(triggers))
@@ -36,13 +36,12 @@ def run_replay(
 
 def run_evaluation(settings: Settings, inputs: Inputs, since: str, freeze_at: str | None, models: list[str]) -> Results:
     models = list(dict.fromkeys([*models, "popular"] if models else ["default", *_BASELINES]))
-    if unknown := set(models) - set(get_args(Servable)):
-        raise StreamrecError(f"--model {unknown.pop()} cannot rank alone: choose from {', '.join(get_args(Servable))}")
+    if unknown := set(models) - {*SERVABLE, *settings.variants}:
+        raise StreamrecError(f"there is no --model {min(unknown)}: choose from {', '.join(SERVABLE)}")
     if switched_off := settings.without & set(models):
         raise StreamrecError(f"--model {min(switched_off)} is switched off by the setting without")
-    unused = settings.without if "default" in models else frozenset(get_args(Stage)) - set(models)
-    settings = settings.model_copy(update={"model": "default", "without": unused})
-    times = _time("--since", since), _time("--freeze-at", freeze_at)
+    settings = _comparing(settings, models)
+    times = time_option("--since", since), time_option("--freeze-at", freeze_at)
     with _replaying(settings, inputs, *times, None) as (engine, batches):
         evaluation = Evaluation(engine, models)
         for triggers in batches:
@@ -50,11 +49,20 @@ def run_evaluation(settings: Settings, inputs: Inputs, since: str, freeze_at: st
     return evaluation.results()
 
 
+def _comparing(settings: Settings, models: list[str]) -> Settings:
+    """Makes a variant of each model. Rankers learn from the default variant's lists, so that one needs a funnel."""
+    variants = {name: settings.variants.get(name) or Variant(share=0, model=name) for name in models}
+    variants = {name: variant.model_copy(update={"share": 0}) for name, variant in variants.items()}
+    model = min(variants.values(), key=lambda variant: (bool(variant.plan.alone), variant.model != "default")).model
+    variants.pop("default", None)
+    return settings.model_copy(update={"model": model, "variants": variants, "surfaces": frozenset({"next_item"})})
+
+
 @contextmanager
 def _replaying(
     settings: Settings, inputs: Inputs, emit_from: int | None, freeze_at: int | None, state: Path | None
 ) -> Iterator[tuple[Engine, Iterator[list[Trigger]]]]:
-    updates, log = inputs.updates(settings.files), read_events(inputs.events, settings.files)
+    updates, log = inputs.updates(settings.files), read_events(inputs.events, settings.files, settings.input)
     with Replay(settings, state) as replay, progress("Replaying", log.rows) as advance:
 
         def batches() -> Iterator[list[Trigger]]:
@@ -66,7 +74,7 @@ def _replaying(
         yield replay.engine, batches()
 
 
-def _time(option: str, text: str | None) -> int | None:
+def time_option(option: str, text: str | None) -> int | None:
     try:
         return None if text is None else parse_time(text)
     except Invalid as error:

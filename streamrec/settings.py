@@ -8,10 +8,13 @@ from typing import Any, Literal
 from pydantic import Field, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, InitSettingsSource, SettingsConfigDict
 
+from connectors.decoding import InputConfig
 from connectors.errors import StreamrecError
 from connectors.files.options import FileOptions
 from connectors.kafka.config import Cluster, KafkaConfig, Topics
 from streams.config import EngineConfig
+
+_ADDRESS = r"^[^\s/]+:([0-5]?\d{1,4}|6[0-4]\d{3}|65[0-4]\d\d|655[0-2]\d|6553[0-5])$"
 
 
 class Settings(BaseSettings, EngineConfig):
@@ -21,20 +24,21 @@ class Settings(BaseSettings, EngineConfig):
 
     broker: str | None = Field(None, pattern=r"^[^\s,/]+:\d{1,5}(,[^\s,/]+:\d{1,5})*$")
     state: Path = Path("streamrec-state")
-    http: str = Field(
-        "127.0.0.1:8080", pattern=r"^[^\s/]+:([0-5]?\d{1,4}|6[0-4]\d{3}|65[0-4]\d\d|655[0-2]\d|6553[0-5])$"
-    )
+    http: str = Field("127.0.0.1:8080", pattern=_ADDRESS)
+    advertise: str | None = Field(None, pattern=_ADDRESS)
+    """Where other workers reach this one."""
     token: SecretStr | None = None
     start: Literal["earliest", "latest"] = "earliest"
     kafka: KafkaConfig = KafkaConfig()
     topics: Topics = Topics()
+    input: InputConfig = InputConfig()
     files: FileOptions = FileOptions()
 
     @property
     def cluster(self) -> Cluster:
         if self.broker is None:
             raise StreamrecError("this command needs --broker HOST:PORT")
-        return Cluster(self.broker, self.kafka, self.topics)
+        return Cluster(self.broker, self.kafka, self.topics, self.surfaces)
 
     @property
     def plain_token(self) -> str | None:
@@ -65,7 +69,7 @@ def load_settings(config: Path | None, assignments: list[str] | None, **flags: A
     except ValidationError as error:
         problem = error.errors(include_input=False)[0]  # The input may be a secret.
         name, message = ".".join(map(str, problem["loc"])), problem["msg"].removeprefix("Value error, ")
-        if problem["type"] == "string_pattern_mismatch" and name in ("broker", "http"):
+        if problem["type"] == "string_pattern_mismatch" and name in ("broker", "http", "advertise"):
             message = "write it as HOST:PORT"
         unknown = problem["type"] == "extra_forbidden"
         raise StreamrecError(f"there is no setting {name}" if unknown else f"setting {name}: {message}") from None

@@ -9,13 +9,14 @@ from aiokafka import TopicPartition
 from msgspec import Struct
 
 from connectors.formats import Format
-from connectors.kafka.admin import TOMBSTONE_MS
+from connectors.kafka.admin import TOMBSTONE_MS, Described
 from connectors.kafka.clients import Outgoing, Producer, reading
 from connectors.kafka.config import Cluster
 from connectors.records import Rejected
 from connectors.store import Store
 from models.history import DAY_MS
 from streams.messages import LEARNING_FORMAT, Source
+from streams.routing import forwarding
 from streams.shard import Checkpoint, Shard, prefix_of
 
 _COPY_KEY = b"copy"
@@ -33,8 +34,9 @@ COPY_FORMAT = Format("local copy", 1, Copy)
 
 
 class Changelog:
-    def __init__(self, cluster: Cluster, topic_id: str, partition: int, store: Store) -> None:
-        self.cluster, self.partition, self._topic_id, self._store = cluster, partition, topic_id, store
+    def __init__(self, cluster: Cluster, topic: Described, partition: int, store: Store) -> None:
+        self.cluster, self.partition, self._store = cluster, partition, store
+        self._topic_id, self._partitions = topic
         self.producer = Producer(cluster, transactional_id=f"{cluster.group}-{partition}")
         self._prefix = prefix_of(partition)
 
@@ -65,7 +67,7 @@ class Changelog:
         """After any failure the shard must be dropped and restored. Returns the learning log's next offset, or 0."""
         # 1. Once the position has moved, nothing would make these lists again.
         await lists_sent
-        # 2. State, position, learning and dead letters become visible together.
+        # 2. State, position, learning, dead letters and records for other partitions become visible together.
         await self.producer.client.begin_transaction()
         changelog_end, learning_end = await self.write(checkpoint)
         await self.commit()
@@ -80,6 +82,7 @@ class Changelog:
             deliver(cluster.changelog, self.partition, ((key, value, []) for key, value in checkpoint.changes)),
             deliver(cluster.learning, 0, ((None, LEARNING_FORMAT.encode(m), []) for m in checkpoint.learning)),
             deliver(cluster.dead_letters, 0, _dead_letters(checkpoint.dead_letters)),
+            *(deliver(cluster.events, *part) for part in forwarding(checkpoint.forwarded, self._partitions, _now())),
         )
         return ends[0], ends[1]
 

@@ -1,14 +1,24 @@
-"""The settings of sessions, the funnel and the trainer."""
+"""The settings of sessions, lists, the shop's rules and the trainer."""
 
-from typing import Annotated, Literal, get_args
+from typing import Annotated, Any, get_args
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field, field_validator
 
+from connectors.lists import MAX_SIZE, Surface
 from models.config import Config, Listed, ModelsConfig
+from models.config.baskets import BasketsConfig
 from models.history import DAY_MS
+from streams.pipelines import Pipeline, Plan, Variant
 
-Stage = Literal["transitions", "rules", "item-knn", "online-mf", "hrnn", "sdm", "ltr", "dpg-fbe"]
-Servable = Literal["default", "popular", "transitions", "rules", "item-knn", "online-mf", "hrnn", "sdm"]
+
+def _texts(value: Any) -> list[str]:
+    """Split at commas alone, since a category or a brand may hold spaces."""
+    parts = value if isinstance(value, list | tuple | set | frozenset) else str(value).split(",")
+    return [text for part in parts if (text := str(part).strip())]
+
+
+Texts = Annotated[frozenset[str], BeforeValidator(_texts)]
+Surfaces = Annotated[frozenset[Surface], Listed]
 
 
 class SessionConfig(Config):
@@ -43,20 +53,64 @@ class TrainerConfig(Config):
     versions_kept: int = Field(5, ge=2)
 
 
-class EngineConfig(Config):
-    size: int = Field(20, ge=1, le=500)
+class RulesConfig(Config):
+    block: dict[str, Texts] = {}
+    """By field of the catalogue, or `item_id`."""
+    boost: dict[str, dict[str, Annotated[float, Field(ge=1e-3, le=1e3)]]] = {}
+    """By field and value, what multiplies an item's score."""
+    catalogue_only: bool = False
+    categories: Texts = frozenset()
+    one_per_group: bool = False
+    max_per_category: int | None = Field(None, ge=1)
+    max_per_brand: int | None = Field(None, ge=1)
+    hide_viewed: bool | Surfaces = False
+    hide_bought: bool | Surfaces = False
+    new_item_slot: bool = True
+
+
+class FeedbackConfig(Config):
+    purchase_days: float = Field(7, ge=0)
+    """For how long a click earns its list the credit for a purchase."""
+    refund_days: float = Field(30, ge=0)
+    fatigue: float = Field(0.4, ge=0, le=10)
+    """What an item's logit loses for each ignored impression after the first."""
+
+
+class EngineConfig(Pipeline):
+    size: int = Field(20, ge=1, le=MAX_SIZE)
+    surfaces: Surfaces = frozenset(get_args(Surface))
     exclude_current: bool = True
-    model: Servable = "default"
-    without: Annotated[frozenset[Stage], Listed] = frozenset()
     candidates: int = Field(100, ge=1, le=1000)
     max_items: int = Field(1_000_000, ge=10)
     item_idle_days: float = Field(180, gt=0)
     seed: int = Field(0, ge=0)
+    variants: dict[Annotated[str, Field(pattern=r"^[\w.-]{1,64}$")], Variant] = {}
     sessions: SessionConfig = SessionConfig()
+    baskets: BasketsConfig = BasketsConfig()
+    rules: RulesConfig = RulesConfig()
+    feedback: FeedbackConfig = FeedbackConfig()
     models: ModelsConfig = ModelsConfig()
     trainer: TrainerConfig = TrainerConfig()
 
+    @field_validator("variants")
+    @classmethod
+    def _leave_room_for_default(cls, variants: dict[str, Variant]) -> dict[str, Variant]:
+        if "default" in variants or sum(variant.share for variant in variants.values()) > 1 + 1e-9:
+            raise ValueError("the shares may add up to 1 at most, and the name default is kept for the rest")
+        return variants
+
+    @property
+    def plans(self) -> dict[str, Plan]:
+        """By variant."""
+        changes = {name: variant.model_dump(exclude_unset=True) for name, variant in self.variants.items()}
+        return {"default": self.plan} | {name: self.model_copy(update=own).plan for name, own in changes.items()}
+
     @property
     def stages(self) -> set[str]:
-        """The models that run, beside `popular`, which always does."""
-        return set(get_args(Stage)) - self.without if self.model == "default" else {self.model}
+        """The models that run, in any variant and on any surface."""
+        stages = {"popular", *(["basket-lstm"] if "next_order" in self.surfaces else [])} - self.without
+        return stages.union(*(plan.stages for plan in self.plans.values() if "next_item" in self.surfaces))
+
+    @property
+    def proposers(self) -> set[str]:
+        return {name for plan in self.plans.values() for name in plan.proposers}

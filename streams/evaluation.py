@@ -9,15 +9,12 @@ from msgspec import Struct
 
 from connectors.errors import StreamrecError
 from models.arrays import Array
-from streams.engine import Engine, Trigger
+from streams.curation import Order
+from streams.engine import Engine
+from streams.estimates import Estimate, mean
+from streams.intake import Trigger
 
 _PERIODS = 20
-
-
-class Estimate(Struct):
-    value: float | None
-    ci95: float | None
-    """Half the width of the 95% interval."""
 
 
 class Accuracy(Struct):
@@ -56,6 +53,7 @@ class Evaluation:
     """A case is an event whose user acts again, later but within the session gap, on an item that may be listed."""
 
     def __init__(self, engine: Engine, models: list[str]) -> None:
+        """Each of `models` is a variant of the engine."""
         self._engine, self._models = engine, models
         self._shown: OrderedDict[str, _Shown] = OrderedDict()
         self._cases: list[tuple[int, int, bool]] = []
@@ -70,12 +68,17 @@ class Evaluation:
         engine.recommend(triggers[: len(triggers) - len(scored)])
         if not scored:
             return
-        rankings = engine.funnel.rank_by_each([trigger.moment for trigger in scored], size, self._models)
+        moments, plans = [trigger.moment for trigger in scored], [*dict.fromkeys(("default", *self._models))]
+        ranked = dict(
+            zip(plans, engine.funnel.rank_by_each(moments, size, [engine.funnel.plans[p] for p in plans]), strict=True)
+        )
+        served = [made.items for made in engine.recommend(scored, ranked["default"])]
+        order = Order("next_item", size, moments, lambda row: engine.current(moments[row]), checked=True)
         lists = [
-            [made.items for made in engine.recommend(scored, ranked)]
+            served
             if model == "default"
-            else [[name for name in row if name] for row in engine.replica.names.take(ranked.items[:, :size]).tolist()]
-            for model, ranked in zip(self._models, rankings, strict=True)
+            else [items for items, _, _ in engine.curator.curate(ranked[model].proposal, order)]
+            for model in self._models
         ]
         for trigger, own in zip(scored, zip(*lists, strict=True), strict=True):
             before = self._shown.pop(trigger.event.user, None)
@@ -121,17 +124,5 @@ def gains(ranks: Array) -> tuple[Array, Array, Array]:
 
 
 def _accuracy(ranks: Array, users: Array) -> Accuracy:
-    hr, mrr, ndcg = (_estimate(values, users) for values in gains(ranks))
-    return Accuracy(len(ranks), hr, mrr, ndcg, _estimate(ranks[ranks > 0], users[ranks > 0]))
-
-
-def _estimate(values: Array, users: Array) -> Estimate:
-    """One user's cases are alike, so the interval takes users, not cases, as independent."""
-    if not len(values):
-        return Estimate(None, None)
-    mean = float(values.mean())
-    residuals = np.bincount(np.unique(users, return_inverse=True)[1], values - mean)
-    if (count := len(residuals)) < 2:
-        return Estimate(round(mean, 4), None)
-    error = np.sqrt(count / (count - 1) * np.square(residuals).sum()) / len(values)
-    return Estimate(round(mean, 4), round(1.96 * float(error), 4))
+    hr, mrr, ndcg = (mean(values, users) for values in gains(ranks))
+    return Accuracy(len(ranks), hr, mrr, ndcg, mean(ranks[ranks > 0], users[ranks > 0]))

@@ -1,117 +1,198 @@
-"""From histories to ranked items: retrieve, describe, rank, then the policy."""
+"""From histories to ranked items: retrieve, describe, rank, re-rank, then the policy."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from models.arrays import Array
-from models.fusion import Candidates, Fusion
+from models.fatigue import times_ignored
+from models.fusion import Fusion
 from models.history import Moment, stack
+from models.lookalikes import Lookalikes
 from models.own_history import OwnHistory
 from models.queries import Queries, ask
 from models.registry import MODELS
 from models.selection import Shortlist
+from models.slates import LOGGED_WIDTH, Slates, recent_history
 from streams.config import EngineConfig
-from streams.features import FEATURES, POLICY_ACTS_ON, POLICY_STATE, ROWS
+from streams.curation import NEW_ARRIVAL, Proposal
+from streams.features import Features
+from streams.pipelines import Plan
 from streams.replica import Replica
+from streams.steering import Steering, steer
 from streams.versions import Served
 
-_HISTORY_VOTES = 1.0
-_FILLER_VOTES = 1e-5
+_HISTORY_VOTES, _ALIKE_VOTES, _NEW_VOTES, _FILLER_VOTES = 1.0, 0.3, 0.3, 1e-5
+_NEW_DEPTH = 3
+_PADDING = -1e30
+_MAX_FATIGUE = 10
+
+
+class Scored(NamedTuple):
+    """Per query, the candidates in the order of retrieval, padded with item 0."""
+
+    queries: Queries
+    items: Array
+    features: Array
+    """[feature, query, column]"""
+    scores: Array
+    """The ranker's."""
 
 
 class Ranked(NamedTuple):
-    """Per query, candidates in their final order, padded with item 0."""
+    proposal: Proposal
+    columns: Array | None = None
+    """Where each item of the proposal stands in `scored` and `steering`."""
+    scored: Scored | None = None
+    steering: Steering | None = None
 
-    items: Array
-    scores: Array
-    reasons: Array
-    columns: Array
-    """Where each stands in `features`."""
-    features: Array | None
-    """[feature, query, column]"""
+
+class _Asked(NamedTuple):
+    moments: Sequence[Moment]
+    queries: Queries
+    encoded: dict[str, Any]
+    barred: Array
+    fusion: Fusion
 
 
 class Funnel:
-    def __init__(self, config: EngineConfig, replica: Replica, served: Served) -> None:
-        self.config, self.replica, self.served = config, replica, served
-        self._stages = config.stages | {"popular"}
+    def __init__(self, config: EngineConfig, replica: Replica, served: Served, steers: bool = False) -> None:
+        """Only a funnel whose lists reach shoppers `steers`: it lets the policy act and explore."""
+        self.config, self.replica, self.served, self.steers = config, replica, served, steers
+        self.features, self.plans = Features(config), config.plans
         self._history = OwnHistory()
+        self._lookalikes: Lookalikes | None = None
 
-    def rank(self, moments: Sequence[Moment], size: int, model: str = "default") -> Ranked:
-        return self.rank_by_each(moments, size, [model])[0]
+    def rank(self, moments: Sequence[Moment], size: int, plan: Plan, barred: Array | None = None) -> Ranked:
+        """`barred` marks the items that may not be listed, if these are more than the shop's rules say."""
+        return self.rank_by_each(moments, size, [plan], barred)[0]
 
     @torch.inference_mode()
-    def rank_by_each(self, moments: Sequence[Moment], size: int, models: Sequence[str]) -> list[Ranked]:
-        """`default` is the whole funnel. Any other model ranks alone, with trending items to fill its list."""
-        replica = self.replica
-        queries = ask(stack(moments, self.config.sessions.long_term_ms), replica.vocabulary, replica.clock.elapsed)
-        encoded = {name: server.encode(queries) for name, server in self.served.sequences.items()}
-        fusion = Fusion(max(self.config.candidates, size), self.config.exclude_current)
+    def rank_by_each(
+        self, moments: Sequence[Moment], size: int, plans: Sequence[Plan], barred: Array | None = None
+    ) -> list[Ranked]:
+        asked = self._ask(moments, size, plans, barred)
         return [
-            self._pipeline(queries, encoded, fusion)
-            if model == "default"
-            else self._alone(model, queries, encoded, fusion)
-            for model in models
+            self._alone(asked, p.alone) if p.alone else self._rank(asked, p, self._retrieve(asked, p)) for p in plans
         ]
 
-    def _pipeline(self, queries: Queries, encoded: dict[str, Array], fusion: Fusion) -> Ranked:
-        candidates, reasons = self._retrieve(queries, encoded, fusion)
-        features = self._describe(queries, encoded, candidates)
-        scores = self._score(features).masked_fill(torch.from_numpy(candidates.items == 0), -1e30)
-        chances = scores.softmax(1).float().numpy()
-        columns = np.argsort(-scores.float().numpy(), axis=1)
+    @torch.inference_mode()
+    def rank_these(self, moment: Moment, plan: Plan, items: Array) -> Ranked:
+        """The caller's own candidates, with the votes that retrieval gives them."""
+        asked = self._ask([moment], len(items), [plan], None)
+        found = self._alone(asked, plan.alone).proposal if plan.alone else self._retrieve(asked, plan)
+        match = items[:, None] == found.items
+        reasons = np.where(match.any(1), found.reasons[0, match.argmax(1)], "requested")
+        votes = np.maximum(match @ found.scores[0], found.scores[found.scores > 0].min(initial=1) / 2)
+        return self._rank(asked, plan, Proposal(items[None], votes[None], reasons[None]))
+
+    def slates(self, scored: Scored, rows: Array, columns: Array) -> Slates:
+        """`columns` has a row for each of `rows`."""
+        histories, cells = scored.queries.histories, (rows[:, None], columns)
+        items, (history, ages) = scored.items[cells], recent_history(histories)
+        features = scored.features.reshape(len(scored.features), -1)
+        features = features.take(rows[:, None] * scored.items.shape[1] + columns, axis=1).transpose(1, 2, 0)
+        keys, categories = self.replica.vocabulary.keys[items], self.replica.catalogue.side[items, 0]
+        user = (histories.user[rows], histories.profile[rows], history[rows], ages[rows])
+        return Slates(features, keys, categories, scored.scores[cells], *user)
+
+    def _ask(self, moments: Sequence[Moment], size: int, plans: Sequence[Plan], barred: Array | None) -> _Asked:
+        replica, config = self.replica, self.config
+        queries = ask(stack(moments, config.sessions.long_term_ms), replica.vocabulary, replica.clock.elapsed)
+        wanted = [name for name in self.served.servers if any(name in plan.stages for plan in plans)]
+        encoded = {name: self.served.servers[name].encode(moments, queries) for name in wanted}
+        fusion = Fusion(max(config.candidates, size), config.exclude_current)
+        return _Asked(moments, queries, encoded, replica.rules.barred if barred is None else barred, fusion)
+
+    def _retrieve(self, asked: _Asked, plan: Plan) -> Proposal:
+        replica, queries, depth = self.replica, asked.queries, asked.fusion.count * 3 // 5 + 1
+        sources = [
+            (self._shortlist(asked, name, depth), votes, MODELS[name].reason)
+            for name, votes in plan.proposers.items()
+            if name in asked.encoded or name in replica.models
+        ]
+        sources.append((self._history.retrieve(queries, depth), _HISTORY_VOTES, "seen_before"))
+        if replica.items:
+            catalogue, events = replica.catalogue, replica.popular.events
+            if not self._lookalikes or self._lookalikes.by_popularity is not replica.by_popularity:
+                self._lookalikes = Lookalikes(catalogue, replica.by_popularity, events)
+            known = self._lookalikes.known(queries, catalogue, asked.barred, depth // 3)
+            new = self._lookalikes.new(queries, catalogue, asked.barred, events, _NEW_DEPTH)
+            sources += [(known, _ALIKE_VOTES, "similar_items"), (new, _NEW_VOTES, NEW_ARRIVAL)]
+        return self._fuse(asked, sources)
+
+    def _rank(self, asked: _Asked, plan: Plan, found: Proposal) -> Ranked:
+        features = self._describe(asked, plan, found)
+        scored = self._score(Scored(asked.queries, found.items, features, features[0]), plan)
+        scores, steering = self._rerank(scored, plan), None
+        if (ignored := features[self.features.rows["feedback"].start]).any():
+            scores = scores - self.config.feedback.fatigue * np.clip(np.expm1(ignored) - 1, 0, _MAX_FATIGUE)
+        if self.steers and "dpg-fbe" in plan.stages and self.replica.popular.has_sales:
+            steering = steer(self.served.policy, self.config, self.replica, asked.queries, found.items, scores)
+            scores = scores + steering.adjustments
+        columns = np.argsort(-scores, axis=1)
         cells = columns + np.arange(0, columns.size, columns.shape[1])[:, None]
-        items, sources = candidates.items.take(cells), candidates.sources.take(cells[:, : fusion.count])
-        return Ranked(items, chances.take(cells), reasons.take(sources), columns, features)
+        chances = torch.from_numpy(scores).softmax(1).numpy()
+        proposal = Proposal(found.items.take(cells), chances.take(cells), found.reasons.take(cells))
+        return Ranked(proposal, columns, scored, steering)
 
-    def _retrieve(self, queries: Queries, encoded: dict[str, Array], fusion: Fusion) -> tuple[Candidates, Array]:
-        names = [name for name in MODELS if MODELS[name].votes and (name in encoded or self._is_online(name))]
-        depth = fusion.count * 3 // 5 + 1
-        shortlists = [self._shortlist(name, queries, encoded, depth) for name in names]
-        shortlists.append(self._history.retrieve(queries, depth))
-        votes = [MODELS[name].votes for name in names] + [_HISTORY_VOTES]
-        reasons = np.array([MODELS[name].reason for name in names] + ["seen_before"], object)
-        return fusion.merge(queries, shortlists, votes, self.replica.catalogue.withdrawn), reasons
-
-    def _describe(self, queries: Queries, encoded: dict[str, Array], candidates: Candidates) -> Array:
-        items, keys = candidates.items, self.replica.vocabulary.keys
-        features = np.zeros((len(FEATURES), *items.shape), np.float32)
-        features[ROWS["fusion"]] = np.log(candidates.votes + 1e-6) + 3
-        self._history.describe(queries, items, features[ROWS["history"]])
-        self.replica.catalogue.describe(queries, items, features[ROWS["catalogue"]])
+    def _describe(self, asked: _Asked, plan: Plan, found: Proposal) -> Array:
+        queries, items, rows = asked.queries, found.items, self.features.rows
+        features = np.zeros((len(self.features.names), *items.shape), np.float32)
+        features[rows["fusion"]] = np.log(found.scores + 1e-6) + 3
+        self._history.describe(queries, items, features[rows["history"]])
+        self.replica.catalogue.describe(queries, items, features[rows["catalogue"]])
         for name, model in self.replica.models.items():
-            if name in self._stages:
-                model.describe(queries, items, features[ROWS[name]])
-        for name, server in self.served.sequences.items():
-            server.describe(encoded[name], keys[queries.session[:, 0]], keys.take(items), features[ROWS[name]])
+            if name in plan.stages and name not in asked.encoded:
+                model.describe(queries, items, features[rows[name]])
+        current, keys = (self.replica.vocabulary.keys.take(some) for some in (queries.session[:, 0], items))
+        for name in plan.stages & asked.encoded.keys():
+            self.served.servers[name].describe(asked.encoded[name], current, keys, features[rows[name]])
+        ignored = features[rows["feedback"].start]
+        times_ignored(asked.moments, queries.histories.lines["time"][queries.histories.end - 1], keys, ignored)
+        np.log1p(ignored, out=ignored)
         return features
 
-    def _score(self, features: Array) -> torch.Tensor:
-        served, values = self.served, torch.from_numpy(features)
-        scores: torch.Tensor = values[ROWS["fusion"].start]
-        if served.ranker is not None:
-            scores = served.ranker.score_columns(values.flatten(1), served.exact).view_as(scores)
-        if served.policy is not None:
-            scores = scores + served.policy.adjustments(values[:, :, 0][POLICY_STATE].T, values[POLICY_ACTS_ON])
+    def _score(self, scored: Scored, plan: Plan) -> Scored:
+        """Until the ranker is trained, the votes are the scores."""
+        served, scores = self.served, scored.scores
+        if plan.ranker == "ltr" and served.ltr and "ltr" in plan.stages:
+            values = torch.from_numpy(scored.features).flatten(1)
+            scores = served.ltr.score_columns(values, served.exact).numpy().reshape(scores.shape)
+        elif model := plan.ranker in plan.stages and served.slate_models.get(plan.ranker):
+            rows, columns = np.indices(scores.shape)
+            scores = model.score(self.slates(scored, rows[:, 0], columns), served.exact)
+        return scored._replace(scores=np.where(scored.items > 0, scores, np.float32(_PADDING)))
+
+    def _rerank(self, scored: Scored, plan: Plan) -> Array:
+        scores = scored.scores
+        if model := "prm" in plan.stages and self.served.slate_models.get("prm"):
+            scores, rows, best = scores.copy(), np.arange(len(scores)), best_columns(scores)
+            scores[rows[:, None], best] = model.score(self.slates(scored, rows, best), self.served.exact)
         return scores
 
-    def _alone(self, model: str, queries: Queries, encoded: dict[str, Array], fusion: Fusion) -> Ranked:
-        names = [model, "popular"] if model in encoded or model in self.replica.models else ["popular"]
-        shortlists = [self._shortlist(name, queries, encoded, fusion.count, exact=True) for name in names]
-        votes = [1, _FILLER_VOTES][: len(names)]
-        items, scores, sources = fusion.merge(queries, shortlists, votes, self.replica.catalogue.withdrawn)
-        reasons = np.array([MODELS[name].reason for name in names], object)
-        return Ranked(items, scores, reasons.take(sources), sources, None)
+    def _alone(self, asked: _Asked, model: str) -> Ranked:
+        """Trending items fill its list."""
+        votes = {model: 1.0} if model in asked.encoded or model in self.replica.models else {}
+        votes.setdefault("popular", _FILLER_VOTES if votes else 1)
+        depth = asked.fusion.count
+        sources = [(self._shortlist(asked, name, depth, True), votes[name], MODELS[name].reason) for name in votes]
+        return Ranked(self._fuse(asked, sources))
 
-    def _shortlist(
-        self, name: str, queries: Queries, encoded: dict[str, Array], depth: int, exact: bool = False
-    ) -> Shortlist:
-        if name in encoded:
-            return self.served.sequences[name].retrieve(encoded[name], depth, self.replica.vocabulary, exact)
-        return self.replica.models[name].retrieve(queries, depth)
+    def _shortlist(self, asked: _Asked, name: str, depth: int, exact: bool = False) -> Shortlist:
+        if name in asked.encoded:
+            return self.served.servers[name].retrieve(asked.encoded[name], depth, self.replica.vocabulary, exact)
+        return self.replica.models[name].retrieve(asked.queries, depth)
 
-    def _is_online(self, name: str) -> bool:
-        return name in self._stages and name in self.replica.models
+    @staticmethod
+    def _fuse(asked: _Asked, sources: list[tuple[Shortlist, float, str]]) -> Proposal:
+        shortlists, votes, reasons = zip(*sources, strict=True)
+        merged = asked.fusion.merge(asked.queries, shortlists, votes, asked.barred)
+        return Proposal(merged.items, merged.votes, np.array(reasons, object).take(merged.sources))
+
+
+def best_columns(scores: Array) -> Array:
+    """What the re-ranker sees of each list."""
+    return np.argsort(-scores, axis=1)[:, :LOGGED_WIDTH]

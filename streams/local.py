@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from connectors.store import Store
-from streams.config import SessionConfig
+from streams.config import EngineConfig
 from streams.messages import LEARNING_FORMAT, Learning
 from streams.releases import embedded_folder, local_releases
 from streams.shard import Checkpoint, Shard
@@ -30,7 +30,7 @@ class LocalLog:
 
 
 class LocalState:
-    def __init__(self, state: Path, config: SessionConfig) -> None:
+    def __init__(self, state: Path, config: EngineConfig) -> None:
         self.store = Store(embedded_folder(state))
         self.store.open()
         self.shard, self.log, self.releases = Shard(0, self.store, config), LocalLog(self.store), local_releases(state)

@@ -9,6 +9,9 @@ from msgspec import Struct
 from connectors.formats import Format
 from connectors.records import ItemUpdate, Record
 from models.observations import PARTNER, ROW, Observations
+from models.slates import Amendment
+from streams.baskets.notes import BasketNote
+from streams.slates import LoggedSlates
 
 T = TypeVar("T")
 
@@ -54,6 +57,17 @@ class Learning(Struct, array_like=True, omit_defaults=True):
     forgotten: list[int] = []
     outcomes: dict[str, int] = {}
     samples: Samples | None = None
+    ratings: bytes = b""
+    """A float32 for each row, NaN where it has none; empty if no row has one."""
+    searches: list[tuple[int, int, str]] = []
+    """Each one's user, time and text."""
+    prices: dict[str, float] = {}
+    slates: LoggedSlates | None = None
+    amendments: list[Amendment] = []
+    tallies: dict[str, list[float]] = {}
+    """What to add to each variant's sums."""
+    episodes: list[tuple[int, float, bytes]] = []
+    baskets: list[BasketNote] = []
 
     @property
     def observations(self) -> Observations:
@@ -69,8 +83,8 @@ class Mark(Struct, array_like=True):
     """The last offset taken from each source."""
 
 
-ROUTED_FORMAT = Format("routed events", 1, Routed)
-LEARNING_FORMAT = Format("learning", 1, Learning)
+ROUTED_FORMAT = Format("routed events", 2, Routed)
+LEARNING_FORMAT = Format("learning", 2, Learning)
 MARK_FORMAT = Format("checkpoint", 1, Mark)
 
 

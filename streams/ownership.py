@@ -5,6 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Coroutine, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from aiokafka import TopicPartition
@@ -20,7 +21,7 @@ from streams.engine import BATCH, Delivery
 from streams.following import Follower
 from streams.merging import Merger
 from streams.messages import ROUTED_FORMAT
-from streams.routing import time_of
+from streams.routing import FORWARDED, partition_of, time_of
 from streams.service import Service
 from streams.shard import Shard, prefix_of
 
@@ -51,12 +52,13 @@ class Owner:
     async def restore(self, partitions: set[int], store: Store) -> None:
         for other in set(range(self._topics[self.cluster.events].partitions)) - partitions:
             store.delete_range(prefix_of(other), prefix_of(other + 1))
-        topic_id = self._topics[self.cluster.changelog].id
-        self.changelogs = {number: Changelog(self.cluster, topic_id, number, store) for number in partitions}
+        topic = self._topics[self.cluster.changelog]
+        self.changelogs = {number: Changelog(self.cluster, topic, number, store) for number in partitions}
         async with asyncio.TaskGroup() as group:
             for changelog in self.changelogs.values():
                 group.create_task(changelog.restore())
-        self.shards = {number: Shard(number, store, self._service.config.sessions) for number in partitions}
+        config = self._service.config
+        self.shards = {n: Shard(n, store, config, partial(_holds, n, topic.partitions)) for n in partitions}
         self.done = {TopicPartition(self.cluster.events, n): shard.position for n, shard in self.shards.items()}
 
     async def recommend(self, fetched: Fetched) -> None:
@@ -98,7 +100,7 @@ class Owner:
                     ends = await _all(saves)
             for shard, checkpoint in taken:
                 self.done[TopicPartition(self.cluster.events, shard.partition)] = checkpoint.position
-                self._service.metrics.count(checkpoint.outcomes)
+                self._service.saved(checkpoint)
             self.learning_end = max([self.learning_end, *ends])
 
     async def close(self) -> None:
@@ -113,12 +115,12 @@ class Owner:
         return entries
 
     async def _emit(self, lists: list[Recommendations]) -> None:
-        topic = self.cluster.topics.recommendations
-        outgoing: dict[int, list[Outgoing]] = defaultdict(list)
-        partitions = self._topics[topic].partitions
+        outgoing: dict[tuple[str, int], list[Outgoing]] = defaultdict(list)
         for made in lists:
-            outgoing[partition_for(made.key, partitions)].append((made.key.encode(), encode_list(made), []))
-        for partition, records in outgoing.items():
+            topic = self.cluster.outputs[made.surface]
+            partition = partition_for(made.key, self._topics[topic].partitions)
+            outgoing[topic, partition].append((made.key.encode(), encode_list(made), []))
+        for (topic, partition), records in outgoing.items():
             self._unacknowledged += await self.lists.enqueue(topic, partition, records)
 
     @contextmanager
@@ -131,12 +133,18 @@ class Owner:
             raise
 
 
+def _holds(partition: int, partitions: int, user: str) -> bool:
+    return partition_of(user, partitions) == partition
+
+
 def _unseen(entries: list[tuple[Delivery, int, int]]) -> list[Delivery]:
     """Drops what a router has sent twice."""
     unseen = []
     for delivery, _, _ in entries:
         shard, _, source, offset = delivery
-        if offset > shard.watermarks.get(source, -1):
+        if source == FORWARDED:
+            unseen.append(delivery)
+        elif offset > shard.watermarks.get(source, -1):
             shard.watermarks[source] = offset
             unseen.append(delivery)
     return unseen

@@ -13,7 +13,8 @@ import torch
 
 from connectors.records import Event, Record
 from streams.config import EngineConfig
-from streams.engine import Delivery, Engine, Trigger
+from streams.engine import Delivery, Engine
+from streams.intake import Trigger
 from streams.loading import load_replica, load_version
 from streams.local import LocalState
 from streams.messages import Source
@@ -25,18 +26,19 @@ _MAX_BATCH = 128
 
 
 class Replay(ExitStack):
-    def __init__(self, config: EngineConfig, state: Path | None = None) -> None:
+    def __init__(self, config: EngineConfig, state: Path | None = None, steers: bool = False) -> None:
+        """`steers` is for simulated shoppers, who respond to their lists as a log cannot."""
         super().__init__()
         torch.set_num_threads(1)
         self.config, self._keeps_state, self._frozen = config, state is not None, False
-        self._local = LocalState(state or Path(self.enter_context(tempfile.TemporaryDirectory())), config.sessions)
+        self._local = LocalState(state or Path(self.enter_context(tempfile.TemporaryDirectory())), config)
         self.callback(self._local.store.close)
         releases = self._local.releases
         self.replica = load_replica(releases, config, live=False)
         version = load_version(releases, releases.latest())
         self.trainer = Trainer(config, self.replica, version, torch.device("cpu"))
         # Exact, or cutting a log short could change its last lists.
-        self.engine = Engine(config, self.replica, Served(version, config, exact=True))
+        self.engine = Engine(config, self.replica, Served(version, config, exact=True), steers)
         trained = max((release.offset for release in releases.index().versions), default=0)
         for offset, message in self._local.log.read(0):
             if offset >= self.replica.offset:
@@ -62,7 +64,7 @@ class Replay(ExitStack):
             if freeze_at is not None and not self._frozen and batch[-1].time >= freeze_at:
                 yield self._apply(event for event in batch if event.time < freeze_at)
                 self._learn(train_anyway=True)
-                self._frozen, self.engine.logs_lists = True, False
+                self._frozen, self.engine.journal.is_open = True, False
                 batch = [event for event in batch if event.time >= freeze_at]
             yield self._apply(batch)
             self._learn()
@@ -70,7 +72,7 @@ class Replay(ExitStack):
             self._publish()
 
     def _apply(self, records: Iterable[Record]) -> list[Trigger]:
-        return self.engine.apply([Delivery(self._local.shard, record, _FILE, 0) for record in records])
+        return self.engine.intake.apply([Delivery(self._local.shard, record, _FILE, 0) for record in records])
 
     def _learn(self, train_anyway: bool = False) -> None:
         checkpoint = self._local.shard.take(time.time_ns() // 1_000_000)

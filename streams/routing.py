@@ -4,16 +4,18 @@ import asyncio
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
+import msgspec
 from aiokafka import TopicPartition
 
+from connectors.decoding import Decoder
 from connectors.kafka.admin import Described
 from connectors.kafka.batches import Fetched
-from connectors.kafka.clients import Producer
+from connectors.kafka.clients import Outgoing, Producer
 from connectors.kafka.config import Cluster
-from connectors.records import Event, Kind, Record, Rejected, UserUpdate
+from connectors.records import Event, Forwarded, Kind, Record, Rejected, UserUpdate
 from connectors.wire import decode_event, decode_item, decode_user
 from models.vocabulary import key_of
 from streams.merging import Merger
@@ -25,6 +27,8 @@ HISTORY_MS = 3_600_000
 """Records produced this long before the deployment's first start are history."""
 MAX_DEAD_LETTER_BYTES = 900_000
 _MAX_DEAD_KEY_BYTES = 16_000
+FORWARDED = Source("", -1, "")
+"""The source of what one partition sends another. It is part of a checkpoint, so it never comes twice."""
 
 
 def partition_of(user: str, partitions: int) -> int:
@@ -53,11 +57,29 @@ def time_of(record: Record, received: int) -> int:
     return min(record.time, received) if isinstance(record, Event) else 0
 
 
+def forwarding(records: list[Forwarded], partitions: int, now: int) -> Iterator[tuple[int, list[Outgoing]]]:
+    """The messages for each events partition."""
+    outgoing = defaultdict(list)
+    for record in records:
+        outgoing[partition_of(record.user, partitions)].append(record)
+    for partition, own in outgoing.items():
+        groups = in_messages(own, lambda record: len(msgspec.msgpack.encode(record)))
+        routed = (Routed(now, [FORWARDED], [(0, 0, record) for record in some]) for some in groups)
+        yield partition, [(None, ROUTED_FORMAT.encode(message), []) for message in routed]
+
+
 class Router:
     """Sends each source partition's records in order and without gaps, so that owners can drop repeats by offset."""
 
-    def __init__(self, cluster: Cluster, producer: Producer, topics: Mapping[str, Described], first_start: int) -> None:
-        self.cluster, self._producer, self.topics = cluster, producer, topics
+    def __init__(
+        self,
+        cluster: Cluster,
+        producer: Producer,
+        topics: Mapping[str, Described],
+        first_start: int,
+        decoder: Decoder = Decoder(),
+    ) -> None:
+        self.cluster, self._producer, self.topics, self._decoder = cluster, producer, topics, decoder
         self.merger: Merger[TopicPartition, tuple[Source, Any, Record]] = Merger()
         self.done: dict[TopicPartition, int] = {}
         """Everything before these offsets is acknowledged, so they may be committed."""
@@ -71,6 +93,7 @@ class Router:
     async def route(self, fetched: Fetched, live: bool) -> None:
         """Once `live`, a backfill or a catalogue import no longer holds up the shop's events."""
         lag = {tp: more for tp, more in fetched.lag.items() if not live or tp.topic in self.cluster.event_inputs}
+        await self._decoder.prepare(self._framed(fetched))
         for partition, records in fetched.records.items():
             decoded = self._decode(partition, records)
             self.merger.add(partition, (time_of(record, raw.timestamp) for _, raw, record in decoded), decoded)
@@ -84,6 +107,13 @@ class Router:
         await asyncio.gather(*(self._send(partition, entries) for partition, entries in outgoing.items()))
         self.done |= fetched.positions | {partition: held[0][1].offset for partition, held in self.merger.held.items()}
 
+    def _framed(self, fetched: Fetched) -> Iterator[bytes | None]:
+        """Whatever may name a schema. An event's key is never read."""
+        for partition, records in fetched.records.items():
+            yield from (raw.value for raw in records)
+            if self._roles.get(partition.topic) in ("items", "users"):
+                yield from (raw.key for raw in records)
+
     def _decode(self, partition: TopicPartition, records: list[Any]) -> list[tuple[Source, Any, Record]]:
         source = Source(partition.topic, partition.partition, self.source_ids[partition])
         role, place = (
@@ -92,7 +122,7 @@ class Router:
         )
         decoded: list[tuple[Source, Any, Record]] = []
         for raw in records:
-            record = decode(role, raw.key, raw.value, raw.timestamp, f"{place}-{raw.offset}")
+            record = self._decoder.decode(role, raw.key, raw.value, raw.timestamp, f"{place}-{raw.offset}")
             if isinstance(record, Event):
                 record.silent = record.silent or 0 <= raw.timestamp < self._history_before
             elif isinstance(record, Rejected):

@@ -10,8 +10,6 @@ from models.arrays import Array
 from models.history import LINE, Moment
 from models.ltr import aligned
 from models.ltr_training import KEPT, Examples, thin
-from streams.features import FEATURES
-from streams.funnel import Ranked
 from streams.messages import Samples
 
 _LOGGED_IN_FULL = 80_000
@@ -25,14 +23,22 @@ class Outcome(NamedTuple):
     hit: bool
     example: tuple[Array, Array, Array] | None
     """None if no candidate was the next item."""
+    list_id: int
+    following: Array
+    """The keys of the next event's items."""
 
 
 class _Logged(NamedTuple):
+    id: int
     moment: Moment
     keys: Array
     columns: Array
     features: Array
     """[feature, column]"""
+
+
+def logged_share(events_so_far: int) -> float:
+    return max(_LEAST_SHARE, min(1, _LOGGED_IN_FULL / (1 + events_so_far)))
 
 
 class ListSampler:
@@ -42,18 +48,11 @@ class ListSampler:
         self._size, self._repeats = size, repeats
         self._waiting: OrderedDict[int, _Logged] = OrderedDict()
 
-    @staticmethod
-    def threshold(events_so_far: int) -> int:
-        """A list is logged if its 64-bit id is below this."""
-        return int(2**64 * max(_LEAST_SHARE, min(1, _LOGGED_IN_FULL / (1 + events_so_far))))
-
-    def log(self, moment: Moment, ranked: Ranked, row: int, keys: Array) -> None:
-        count = np.count_nonzero(ranked.items[row])
-        if ranked.features is not None and count:
-            listed, columns = keys.take(ranked.items[row, :count]), ranked.columns[row, :count].copy()
-            self._waiting[moment.user] = _Logged(moment, listed, columns, ranked.features[:, row].copy())
-            if len(self._waiting) > _MAX_WAITING:
-                self._waiting.popitem(last=False)
+    def log(self, list_id: int, moment: Moment, keys: Array, columns: Array, features: Array) -> None:
+        """`keys` and `columns` are the candidates' in their final order."""
+        self._waiting[moment.user] = _Logged(list_id, moment, keys, columns, features)
+        if len(self._waiting) > _MAX_WAITING:
+            self._waiting.popitem(last=False)
 
     def label(self, moment: Moment) -> Outcome | None:
         """Settles the user's logged list, if this event directly follows it in its session."""
@@ -64,17 +63,24 @@ class ListSampler:
         (current, *targets), events = lines["item"].tolist(), lines["event"]
         if events[0] == events[1] or (targets == [current] and not self._repeats):
             return None
-        labels = logged.keys == targets[0] if len(targets) == 1 else np.isin(logged.keys, lines["item"][1:])
+        following = lines["item"][1:]
+        labels = logged.keys == targets[0] if len(targets) == 1 else np.isin(logged.keys, following)
         if not labels[first := int(labels.argmax())]:
-            return Outcome(moment.user, False, None)
+            return Outcome(moment.user, False, None, logged.id, following)
         columns, labels, weights = thin(logged.columns, labels, int(events[1]))
-        return Outcome(moment.user, first < self._size, (logged.features.take(columns, axis=1), labels, weights))
+        return Outcome(
+            moment.user,
+            first < self._size,
+            (logged.features.take(columns, axis=1), labels, weights),
+            logged.id,
+            following,
+        )
 
     def forget(self, user: int) -> None:
         self._waiting.pop(user, None)
 
 
-def samples_of(outcomes: list[Outcome]) -> Samples:
+def samples_of(outcomes: list[Outcome], feature_names: list[str]) -> Samples:
     found = [(*outcome.example, outcome.user) for outcome in outcomes if outcome.example]
     arrays = [b""] * len(_DTYPES)
     if found:
@@ -83,12 +89,12 @@ def samples_of(outcomes: list[Outcome]) -> Samples:
         halved = torch.from_numpy(np.array(features)).transpose(1, 2).contiguous().half().numpy()
         columns = (halved, labels, weights, users)
         arrays = [np.asarray(column, dtype).tobytes() for column, dtype in zip(columns, _DTYPES, strict=True)]
-    return Samples(FEATURES, arrays, [outcome.hit for outcome in outcomes])
+    return Samples(feature_names, arrays, [outcome.hit for outcome in outcomes])
 
 
-def examples_in(samples: Samples) -> Examples:
+def examples_in(samples: Samples, feature_names: list[str]) -> Examples:
     features, labels, weights, users = map(np.frombuffer, samples.arrays, _DTYPES)
-    features = aligned(features.reshape(-1, KEPT, len(samples.feature_names)), samples.feature_names, FEATURES)
+    features = aligned(features.reshape(-1, KEPT, len(samples.feature_names)), samples.feature_names, feature_names)
     return Examples(features, labels.reshape(-1, KEPT), weights.reshape(-1, KEPT), users)
 
 

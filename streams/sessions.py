@@ -9,7 +9,7 @@ from xxhash import xxh3_64_intdigest
 
 from connectors.formats import Format
 from connectors.records import Event, Kind
-from models.history import LINE, NO_PROFILE, PROFILE_BUCKETS, PROFILE_FIELDS, Moment
+from models.history import LINE, NO_PROFILE, PROFILE_BUCKETS, PROFILE_FIELDS, RATED, Moment
 from models.vocabulary import key_of, token_of
 from streams.config import SessionConfig
 
@@ -17,12 +17,33 @@ KEPT_LINES = 300
 """Of earlier sessions."""
 MAX_LINES = 3000
 KEPT_IDS = 2000
+KEPT_IMPRESSIONS = 64
+KEPT_RATINGS = 1000
+KEPT_SEARCHES = 10
 
 _LINE = struct.Struct("<qQQQIHH")
 _SIZE = LINE.itemsize
 _TIME, _ITEM, _EVENT, _SESSION, _LABEL, _POSITION = range(6)
 
 Line = tuple[int, ...]
+
+
+class Login(msgspec.Struct, array_like=True):
+    """Who last logged in as a visitor. The visitor's events of `after` < time ≤ `until` are theirs."""
+
+    user: str
+    after: int
+    until: int
+
+
+class Credit(msgspec.Struct, array_like=True):
+    """An item that was chosen from a list, or bought, or both."""
+
+    item: int
+    time: int
+    list_id: int
+    order: int = 0
+    paid: float = 0
 
 
 class User(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
@@ -35,14 +56,38 @@ class User(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     tokens: bytes = NO_PROFILE
     forgotten: int | None = None
     """Events up to this time are not wanted."""
+    visitors: dict[str, int] = {}
+    """The visitors that this user has logged in as, and when last."""
+    login: Login | None = None
+    ratings: bytes = b""
+    searches: tuple[str, ...] = ()
+    ignored: bytes = b""
+    impressions: bytes = b""
+    """Like `seen`. They are so many that they would crowd the other ids out of it."""
+    credits: list[Credit] = []
+    tally: tuple[str, int, bool, tuple[float, ...]] | None = None
+    """Their variant, their latest session and whether it has a purchase, and their totals."""
+    orders: bytes = b""
+    cart: bytes = b""
 
     def remember(self, event_id: str) -> bool:
         """False if the id was already known."""
-        fingerprint = key_of(event_id).to_bytes(8, "little")
-        if fingerprint in self.seen:
-            return False
-        self.seen = self.seen[-8 * (KEPT_IDS - 1) :] + fingerprint
-        return True
+        known, self.seen = self.seen, _with_id(self.seen, event_id, KEPT_IDS)
+        return self.seen is not known
+
+    def remember_impression(self, event_id: str) -> bool:
+        known, self.impressions = self.impressions, _with_id(self.impressions, event_id, KEPT_IMPRESSIONS)
+        return self.impressions is not known
+
+    def rate(self, items: list[str], rating: float) -> None:
+        self.add_ratings(np.array([(key_of(item), min(max(rating, -1e6), 1e6)) for item in items], RATED).tobytes())
+
+    def add_ratings(self, ratings: bytes) -> None:
+        old, new = np.frombuffer(self.ratings, RATED), np.frombuffer(ratings, RATED)
+        self.ratings = np.concatenate((old[~np.isin(old["item"], new["item"])], new))[-KEPT_RATINGS:].tobytes()
+
+    def moment(self, key: int, lines: bytes, start: int, first: int, end: int) -> Moment:
+        return Moment(key, lines, start, first, end, self.tokens, self.ratings, self.searches, self.ignored)
 
     def set_profile(self, profile: dict[str, Any] | None) -> None:
         fields = [item for item in sorted((profile or {}).items()) if isinstance(item[1], str | int | float)]
@@ -50,11 +95,27 @@ class User(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
         self.profile, self.tokens = profile, np.array(tokens, "<u2").tobytes().ljust(len(NO_PROFILE), b"\0")
 
 
-USER_FORMAT = Format("user state", 1, User)
+USER_FORMAT = Format("user state", 2, User)
+
+
+def _with_id(known: bytes, event_id: str, kept: int) -> bytes:
+    fingerprint = key_of(event_id).to_bytes(8, "little")
+    return known if fingerprint in known else known[-8 * (kept - 1) :] + fingerprint
 
 
 def last_line(moment: Moment) -> Line:
     return _LINE.unpack_from(moment.lines, (moment.end - 1) * _SIZE)
+
+
+def session_of(moment: Moment) -> int:
+    return last_line(moment)[_SESSION]
+
+
+def current_items(moment: Moment) -> list[int]:
+    """The keys of the latest event's items."""
+    lines = np.frombuffer(moment.lines, LINE, moment.end)[moment.start :]
+    keys: list[int] = lines["item"][lines["event"] == lines["event"][-1]].tolist()
+    return keys
 
 
 def session_and_position(moment: Moment) -> tuple[str, int]:
@@ -100,7 +161,12 @@ class Sessionizer:
         user.lines = (before + after)[-MAX_LINES * _SIZE :]
         end = len(before) // _SIZE
         start = before.find(session.to_bytes(8, "little")) // _SIZE
-        return Moment(user_key, before + after, start, end - len(items), end, user.tokens)
+        return user.moment(user_key, before + after, start, end - len(items), end)
+
+    def merge(self, lines: bytes, others: bytes) -> bytes:
+        """One history, with the sessions that it would have had if the events had all come from one user."""
+        both = np.frombuffer(lines + others, LINE)
+        return self._renumbered(None, both[np.argsort(both["time"], kind="stable")][-MAX_LINES:].tobytes())
 
     def _place(self, previous: Line | None, time: int, identity: int, label: int) -> tuple[int, int]:
         """The session and position of an event that comes after `previous`."""
@@ -112,12 +178,13 @@ class Sessionizer:
                 return previous[_SESSION], previous[_POSITION] + 1
         return identity, 1
 
-    def _renumbered(self, previous: Line, later: bytes) -> bytes:
-        renumbered = []
+    def _renumbered(self, previous: Line | None, later: bytes) -> bytes:
+        """After a `previous` line, it stops at the first that is right already."""
+        renumbered, whole = [], previous is None
         for time, item, identity, *was, kind in _LINE.iter_unpack(later):
             label = was[1]
             session, position = self._place(previous, time, identity, label)
-            if was == [session, label, position]:
+            if was == [session, label, position] and not whole:
                 break
             previous = (time, item, identity, session, label, position, kind)
             renumbered.append(_LINE.pack(*previous))

@@ -1,21 +1,20 @@
 """One partition's users, and what has happened to them since its last checkpoint."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
 
-import msgspec
-
-from connectors.records import ItemUpdate, Rejected
+from connectors.records import USER, VISITOR, Forwarded, Rejected
 from connectors.store import Store
-from models.history import Moment, stack
-from models.observations import observe
-from streams.config import SessionConfig
-from streams.messages import MARK_FORMAT, Learning, Mark, Source, in_messages
-from streams.sampling import Outcome, samples_of
+from models.vocabulary import key_of
+from streams.config import EngineConfig
+from streams.messages import MARK_FORMAT, Learning, Mark, Source
+from streams.pending import Pending
 from streams.sessions import USER_FORMAT, User
 
 MARK_KEY = b"mark"
 """No user's key can be this: each starts with its namespace and a colon."""
+_NAMESPACES = (USER.encode(), VISITOR.encode())
 _SWEEP_STEP = 2000
 _SWEEPS_PER_RETENTION = 30
 
@@ -30,18 +29,11 @@ class Checkpoint:
     dead_letters: list[tuple[Source, int, Rejected]]
     outcomes: Counter[str]
     position: int
+    forwarded: list[Forwarded]
 
 
-@dataclass
-class Pending:
-    users: dict[str, User | None] = field(default_factory=dict)
-    moments: list[tuple[Moment, list[str]]] = field(default_factory=list)
-    """With the ids of each event's items."""
-    items: list[ItemUpdate] = field(default_factory=list)
-    forgotten: list[int] = field(default_factory=list)
-    served: list[Outcome] = field(default_factory=list)
-    dead_letters: list[tuple[Source, int, Rejected]] = field(default_factory=list)
-    outcomes: Counter[str] = field(default_factory=Counter)
+def _marker_of(name: str) -> str:
+    return f"f:{key_of(name):x}"
 
 
 def prefix_of(partition: int) -> bytes:
@@ -49,7 +41,10 @@ def prefix_of(partition: int) -> bytes:
 
 
 class Shard:
-    def __init__(self, partition: int, store: Store, config: SessionConfig) -> None:
+    def __init__(
+        self, partition: int, store: Store, config: EngineConfig, holds: Callable[[str], bool] = lambda user: True
+    ) -> None:
+        self.holds = holds
         self.partition, self.prefix, self._store, self._config = partition, prefix_of(partition), store, config
         stored = store.get(self.prefix + MARK_KEY)
         mark = MARK_FORMAT.decode(stored) if stored else Mark()
@@ -61,15 +56,22 @@ class Shard:
 
     @property
     def changed(self) -> bool:
-        return bool(self.pending.users or self.pending.outcomes) or self.position != self._saved_position
+        return (
+            bool(self.pending.users or self.pending.outcomes or self.pending.forwarded)
+            or self.position != self._saved_position
+        )
 
     def user(self, name: str) -> User:
         """A change to it counts once it is put in `pending.users`."""
-        if name in self.pending.users:
-            return self.pending.users[name] or User()
-        key = name.encode()
-        stored = self._saving[key] if key in self._saving else self._store.get(self.prefix + key)
-        return USER_FORMAT.decode(stored) if stored else User()
+        if user := self._find(name):
+            return user
+        marker = self._find(_marker_of(name))
+        return User(seen=marker.seen, forgotten=marker.forgotten) if marker else User()
+
+    def erase(self, name: str, forgotten: int, seen: bytes) -> None:
+        """Leaves only a marker under a hash of the name, which never expires."""
+        self.pending.users[name] = None
+        self.pending.users[_marker_of(name)] = User(seen=seen, forgotten=forgotten)
 
     def take(self, now: int) -> Checkpoint:
         """Processing may go on while it is being saved. Call `saved` before taking another."""
@@ -83,7 +85,8 @@ class Shard:
         mark = MARK_FORMAT.encode(Mark(self.position, list(self.watermarks.items())))
         self._saved_position = self.position
         changes = [*self._saving.items(), (MARK_KEY, mark)]
-        return Checkpoint(changes, self._learning(pending, now), pending.dead_letters, pending.outcomes, self.position)
+        learning = pending.learning(self._config.sessions.long_term_ms, now)
+        return Checkpoint(changes, learning, pending.dead_letters, pending.outcomes, self.position, pending.forwarded)
 
     def saved(self, checkpoint: Checkpoint, *more: tuple[bytes, bytes], sync: bool = False) -> None:
         """Writes the checkpoint's changes to the store, in one batch with `more`."""
@@ -97,23 +100,30 @@ class Shard:
         found = self._store.scan(self.prefix + self._sweep_from, prefix_of(self.partition + 1), _SWEEP_STEP)
         for stored_key, value in found:
             key = stored_key[len(self.prefix) :]
-            idle = key[1:2] == b":" and USER_FORMAT.decode(value).touched < now - self._config.retention_ms
-            if idle and key not in self._saving:
-                self.pending.users.setdefault(key.decode(), None)
+            if key[:2] in _NAMESPACES and key not in self._saving and key.decode() not in self.pending.users:
+                self._expire(key.decode(), USER_FORMAT.decode(value), now)
         if len(found) == _SWEEP_STEP:
             self._sweep_from = found[-1][0][len(self.prefix) :] + b"\0"
         else:
-            self._sweep_from, self._sweep_at = b"", now + self._config.retention_ms // _SWEEPS_PER_RETENTION
+            self._sweep_from, self._sweep_at = b"", now + self._config.sessions.retention_ms // _SWEEPS_PER_RETENTION
 
-    def _learning(self, pending: Pending, now: int) -> list[Learning]:
-        groups = in_messages(pending.items, lambda update: len(msgspec.msgpack.encode(update)))
-        messages = [Learning(now, items=updates) for updates in groups]
-        for events in in_messages(pending.moments, lambda event: 300 * len(event[1])):
-            rows, partners = observe(stack([moment for moment, _ in events], self._config.long_term_ms))
-            names = list({name: None for _, items in events for name in items})
-            messages.append(Learning(now, rows.tobytes(), partners.tobytes(), names))
-        messages += [Learning(now, samples=samples_of(some)) for some in in_messages(pending.served, lambda _: 4096)]
-        if pending.outcomes:
-            messages = messages or [Learning(now)]
-            messages[-1].outcomes, messages[-1].forgotten = dict(pending.outcomes), pending.forgotten
-        return messages
+    def _find(self, name: str) -> User | None:
+        if name in self.pending.users:
+            return self.pending.users[name]
+        key = name.encode()
+        stored = self._saving[key] if key in self._saving else self._store.get(self.prefix + key)
+        return USER_FORMAT.decode(stored) if stored else None
+
+    def _expire(self, name: str, user: User, now: int) -> None:
+        """Orders stay for longer, with what a later `forget` or a repeated order needs."""
+        idle = now - user.touched
+        if idle > self._config.sessions.retention_ms:
+            if user.forgotten is not None and self._find(_marker_of(name)) is None:
+                self.erase(name, user.forgotten, b"")
+            rest = User(
+                user.touched, seen=user.seen, forgotten=user.forgotten, visitors=user.visitors, orders=user.orders
+            )
+            if not user.orders or idle > self._config.baskets.retention_ms:
+                self.pending.users[name] = None
+            elif rest != user:
+                self.pending.users[name] = rest

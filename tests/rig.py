@@ -2,6 +2,7 @@
 
 from itertools import islice
 
+from connectors.lists import ListRequest
 from connectors.records import Kind
 from connectors.wire import WireEvent, to_event
 from streamrec.shop import Shop
@@ -9,6 +10,7 @@ from streams.config import EngineConfig
 from streams.engine import Delivery, Engine
 from streams.local import LocalState
 from streams.messages import Source
+from streams.previews import Previews
 from streams.replica import Replica
 from streams.versions import Served, Version
 
@@ -28,11 +30,11 @@ def shop_events(count, seed=0):
 class Rig:
     def __init__(self, folder, **settings):
         self.config = EngineConfig(**settings)
-        self.local, self.replica = LocalState(folder, self.config.sessions), Replica(self.config)
+        self.local, self.replica = LocalState(folder, self.config), Replica(self.config)
         self.engine = Engine(self.config, self.replica, Served(Version(), self.config))
         self.learning, self.dead_letters = [], []
 
-    def feed(self, *records, now=T0 + 10**10):
+    def feed(self, *records, now=T0 + 10**10, surface="next_item"):
         shard = self.local.shard
         lists = self.engine.process(Delivery(shard, record, Source("test", 0, ""), 0) for record in records)
         self.local.commit(checkpoint := shard.take(now), sync=False)
@@ -40,7 +42,11 @@ class Rig:
             self.replica.fold(message)
         self.learning += checkpoint.learning
         self.dead_letters += checkpoint.dead_letters
-        return lists
+        return [made for made in lists if made.surface == surface]
+
+    def preview(self, user, now=T0 + 10**7, **request):
+        name = f"u:{user}"
+        return Previews(self.engine).lists([(name, self.local.shard.user(name))], ListRequest(**request), now)[0]
 
     def feed_slowly(self, records, batch=50):
         return [made for at in range(0, len(records), batch) for made in self.feed(*records[at : at + batch])]

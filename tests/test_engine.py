@@ -81,9 +81,11 @@ def test_long_term_history_is_the_last_seven_days(tmp_path):
 @pytest.mark.logs_errors
 def test_a_fault_on_one_event_spares_the_rest_of_its_batch(rig, monkeypatch):
     rig.feed_slowly(shop_events(500))
-    add, rank, unrankable = rig.engine.sessionizer.add, rig.engine.funnel.rank, event("c", "sku-3")
+    add, rank, unrankable = rig.engine.intake.sessionizer.add, rig.engine.funnel.rank, event("c", "sku-3")
     key = add(rig.local.shard.user("u:c"), unrankable).user
-    monkeypatch.setattr(rig.engine.sessionizer, "add", lambda user, e: 1 / 0 if e.user == "u:b" else add(user, e))
+    monkeypatch.setattr(
+        rig.engine.intake.sessionizer, "add", lambda user, e: 1 / 0 if e.user == "u:b" else add(user, e)
+    )
     monkeypatch.setattr(
         rig.engine.funnel, "rank", lambda ms, *rest: 1 / 0 if key in [m.user for m in ms] else rank(ms, *rest)
     )
@@ -145,4 +147,4 @@ def test_a_forgotten_user_is_erased_and_older_events_do_not_bring_them_back(rig)
 
 def test_a_click_dated_2099_does_not_become_the_users_present(rig):
     rig.feed(event("ann", "odd", "2099-01-01"), event("ann", "mug"), event("ann", "lid", T0 + 1))
-    assert rig.engine.preview("u:ann", rig.local.shard.user("u:ann"), None, T0 + 2, 20).position == 2
+    assert rig.preview("ann", T0 + 2).position == 2

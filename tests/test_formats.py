@@ -11,6 +11,7 @@ from models.history import Moment
 from models.vocabulary import key_of
 from streams.checkpoints import COPY_FORMAT
 from streams.config import EngineConfig
+from streams.features import Features
 from streams.funnel import Funnel
 from streams.messages import LEARNING_FORMAT, MARK_FORMAT, ROUTED_FORMAT, Source
 from streams.releases import INDEX_FORMAT, PIN_FORMAT
@@ -53,7 +54,7 @@ def test_learning_messages():
     (replica := Replica(EngineConfig(), live=False)).fold(LEARNING_FORMAT.decode(stored("learning")))
     mug, lid = replica.index_of(["sku-1", "sku-5"]).tolist()
     assert replica.models["rules"].rules_from(mug) == {lid: (1, 1, 1)}
-    examples = examples_in(LEARNING_FORMAT.decode(stored("samples")).samples)
+    examples = examples_in(LEARNING_FORMAT.decode(stored("samples")).samples, Features(EngineConfig()).names)
     assert (examples.users.tolist(), examples.labels.sum()) == ([key_of("u:ann")], 1)
 
 
@@ -64,8 +65,9 @@ def test_a_snapshot_and_weights_still_recommend():
     moment = Moment(key_of("u:ann"), USER_FORMAT.decode(stored("user")).lines, 0, 1, 2)
     funnel = Funnel(config, replica, Served(version, config))
     assert funnel.served.label.startswith("counts+hrnn+sdm+ltr")
-    for ranked in funnel.rank_by_each([moment], 20, ["default", "transitions", "hrnn", "sdm"]):
-        assert "sku-9" in replica.names[ranked.items[0, :3]]
+    plans = [EngineConfig(model=model).plan for model in ("default", "transitions", "hrnn", "sdm")]
+    for ranked in funnel.rank_by_each([moment], 20, plans):
+        assert "sku-9" in replica.names[ranked.proposal.items[0, :3]]
 
 
 def test_the_small_records():

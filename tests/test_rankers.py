@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from models import ltr
-from models.config import LTRConfig, PolicyConfig
+from models.config.funnel import LTRConfig, PolicyConfig
 from models.dpg_fbe import BUY, CONTINUE, DPGFBE, LEAVE, Actor, Pages, full_backup
 from models.ltr_training import KEPT, ExampleBuffer, Examples, RankerTraining, held_out_ndcg, thin
 from models.weights import weights_of
@@ -63,7 +63,8 @@ def two_page_sessions(count):
     return Pages(
         state=torch.cat((pages[[0] * count], pages[[2] * more])),
         action=torch.cat((action, torch.rand(more, 1) * 2 - 1)),
-        following=torch.cat((pages[1 + chose_b.long()], pages[[3] * more])),
+        page=torch.cat((pages[1 + chose_b.long()], pages[[3] * more])),
+        next_state=pages[[2] * (count + more)],
         outcome=torch.cat((outcome, torch.full((more,), BUY))),
         price=torch.full((count + more,), 10.0),
     )
@@ -73,7 +74,7 @@ def two_page_sessions(count):
 @pytest.mark.parametrize("seed", [0, 1, 2])
 def test_the_policy_waits_for_the_better_page_only_if_it_values_the_future(discount, sign, revenue, seed):
     torch.manual_seed(seed)
-    learner, start = DPGFBE(Actor(PolicyConfig(discount=discount), 4, 1), price_unit=10), torch.eye(4)[:1]
+    learner, start = DPGFBE(Actor(PolicyConfig(discount=discount), 4, 1), 4, price_unit=10), torch.eye(4)[:1]
     assert learner.actor(start).item() == 0
     for _ in range(500):
         learner.learn(two_page_sessions(128))

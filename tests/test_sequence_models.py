@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from models.config import HRNNConfig, SDMConfig
+from models.config.funnel import HRNNConfig, SDMConfig
 from models.history import stack
 from models.neighbours import NeighbourIndex, centroids_for
 from models.observations import observe
@@ -82,7 +82,7 @@ def test_serving_event_by_event_matches_scoring_whole_sessions(form):
     def served(batch, chosen=moments):
         server = SequenceServer(copy.deepcopy(model), None, torch.float32)
         batches = (chosen[at : at + batch] for at in range(0, len(chosen), batch))
-        return np.concatenate([server.encode(ask(stack(some, WEEK), Vocabulary(), 0)) for some in batches])
+        return np.concatenate([server.encode(some, ask(stack(some, WEEK), Vocabulary(), 0)) for some in batches])
 
     stepwise = served(1)
     for batch in (7, 10_000):

@@ -107,15 +107,15 @@ def _layout(cluster: Cluster, retention_ms: int) -> dict[str, tuple[int, dict[st
     partitions, topics, week = cluster.config.partitions, cluster.topics, 7 * DAY_MS
     # Workers delete idle users themselves. Retention here would take the partitions' positions too.
     changelog = internal(cleanup_policy="compact", max_compaction_lag_ms=week, delete_retention_ms=TOMBSTONE_MS)
-    return {name: (partitions, {}) for name in cluster.inputs} | {
+    personal = {"retention.ms": str(retention_ms), "segment.ms": str(DAY_MS)}
+    return dict.fromkeys((*cluster.inputs, *cluster.outputs.values()), (partitions, personal)) | {
         # Updates are partial, so compaction would lose fields.
         topics.items: (1, {}),
-        topics.users: (1, {}),
-        topics.recommendations: (partitions, {}),
+        topics.users: (1, personal),
         cluster.dead_letters: (1, internal(retention_ms=retention_ms)),
         cluster.history: (1, internal(retention_ms=week)),
         cluster.events: (partitions, internal(retention_ms=week, retention_bytes=-1)),
         cluster.changelog: (partitions, changelog),
         cluster.learning: (1, internal(retention_ms=retention_ms, retention_bytes=-1)),
-        cluster.models: (2, internal(cleanup_policy="compact", segment_ms=3_600_000)),
+        cluster.models: (2, internal(cleanup_policy="compact", segment_ms=3_600_000, max_compaction_lag_ms=week)),
     }

@@ -15,12 +15,12 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 import aiokafka
 import faust
 from aiokafka import TopicPartition
-from aiokafka.coordinator.assignors.roundrobin import RoundRobinPartitionAssignor
 from faust.transport.drivers import aiokafka as driver
 from faust.types import TP
 from faust.types.tuples import ConsumerMessage
 
 from connectors.kafka.config import Cluster
+from connectors.kafka.directory import Directory
 from connectors.tasks import stop_tasks
 
 T = TypeVar("T")
@@ -65,6 +65,8 @@ class Fetched(NamedTuple):
 
 
 class Member(Protocol):
+    directory: Directory
+
     def assigned(self, partitions: set[TopicPartition]) -> None:
         """Must return at once: no heartbeats are sent until it does."""
 
@@ -85,7 +87,7 @@ class _Thread(driver.AIOKafkaConsumerThread):
         return aiokafka.AIOKafkaConsumer(
             **cluster.options,
             group_id=cluster.group,
-            partition_assignment_strategy=[RoundRobinPartitionAssignor],
+            partition_assignment_strategy=[self.app.member.directory],
             enable_auto_commit=False,
             auto_offset_reset="none",
             isolation_level="read_committed",

@@ -1,6 +1,7 @@
 """The settings of Kafka's clients and topics."""
 
 import ssl
+from collections.abc import Container
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, FilePath, SecretStr, model_validator
@@ -55,13 +56,24 @@ class Topics(Config):
     items: TopicName = "items"
     users: TopicName = "users"
     recommendations: TopicName = "recommendations"
+    bought_together: TopicName | None = None
+    next_order: TopicName | None = None
     dead_letters: TopicName | None = None
+
+    @property
+    def outputs(self) -> dict[str, str]:
+        """By surface."""
+        return {
+            "next_item": self.recommendations,
+            "bought_together": self.bought_together or f"{self.recommendations}-bought-together",
+            "next_order": self.next_order or f"{self.recommendations}-next-order",
+        }
 
     @model_validator(mode="after")
     def _distinct(self) -> Self:
-        roles = [*{self.clicks, self.purchases, *self.more_events}, self.items, self.users, self.recommendations]
+        roles = [*{self.clicks, self.purchases, *self.more_events}, self.items, self.users, *self.outputs.values()]
         if len({*roles, self.dead_letters}) <= len(roles):
-            raise ValueError("events, items, users, recommendations and dead letters need topics of their own")
+            raise ValueError("events, items, users, each surface and dead letters need topics of their own")
         return self
 
 
@@ -79,7 +91,8 @@ class KafkaConfig(Config):
 class Cluster:
     """One deployment's view of a Kafka cluster."""
 
-    def __init__(self, broker: str, config: KafkaConfig, topics: Topics) -> None:
+    def __init__(self, broker: str, config: KafkaConfig, topics: Topics, surfaces: Container[str]) -> None:
+        self.outputs = {surface: topic for surface, topic in topics.outputs.items() if surface in surfaces}
         self.broker, self.config, self.topics = broker, config, topics
         self.group = f"streamrec-{config.name}" if config.name else "streamrec"
         self.events, self.changelog = f"{self.group}-events", f"{self.group}-changelog"

@@ -12,7 +12,7 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from models.arrays import Array
 from models.catalogue import SIDE_BUCKETS, SIDE_FIELDS
-from models.config import SequenceConfig
+from models.config.funnel import SequenceConfig
 from models.sequence.inputs import Context
 from models.vocabulary import Vocabulary
 from models.weights import load_weights, weights_of

@@ -80,8 +80,8 @@ class Corpus:
 
 
 class LineBuffer:
-    def __init__(self, capacity: int) -> None:
-        self.capacity = capacity
+    def __init__(self, capacity: int, fields: tuple[str, ...] = _FIELDS) -> None:
+        self.capacity, self._fields = capacity, fields
         self._held: dict[str, Array] = {}
         self._waiting: list[Array] = []
         self._waiting_count = 0
@@ -100,7 +100,7 @@ class LineBuffer:
     def lines(self) -> dict[str, Array]:
         """The latest `capacity` lines, by field; no fields before the first line."""
         if self._waiting_count:
-            for field in _FIELDS:
+            for field in self._fields:
                 held = [self._held[field]] if field in self._held else []
                 self._held[field] = np.concatenate(held + [rows[field] for rows in self._waiting])[-self.capacity :]
         self._waiting, self._waiting_count = [], 0

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from models.config import HRNNConfig
+from models.config.funnel import HRNNConfig
 from models.sequence.base import Advance, SequenceModel, State, at_last, recur
 from models.sequence.inputs import Context
 

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from models.catalogue import SIDE_FIELDS
-from models.config import SDMConfig
+from models.config.funnel import SDMConfig
 from models.history import PROFILE_BUCKETS
 from models.sequence.base import Advance, SequenceModel, State, at_last, recur, table
 from models.sequence.inputs import Context

@@ -1,13 +1,14 @@
 """Serving a sequence model one step per event."""
 
 from collections import OrderedDict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 import torch
 
 from models.arrays import Array, kernel
-from models.history import LINE
+from models.history import LINE, Moment
 from models.neighbours import NeighbourIndex
 from models.queries import Queries, long_term_begin
 from models.selection import Shortlist, best_of
@@ -47,7 +48,7 @@ class SequenceServer:
         self._sessions: OrderedDict[int, _Session] = OrderedDict()
 
     @torch.inference_mode()
-    def encode(self, queries: Queries) -> Array:
+    def encode(self, moments: Sequence[Moment], queries: Queries) -> Array:
         """Each query's vector."""
         histories = queries.histories
         items = self.model.vocabulary.find(histories.lines["item"])

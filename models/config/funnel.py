@@ -1,18 +1,12 @@
-"""The settings of the learned models. They live apart from the models so that reading settings needs no torch."""
+"""The settings of the default funnel's models."""
 
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BeforeValidator, Field
+
+from models.config.base import Config
 
 HalfLife = Annotated[float, Field(gt=0)]
-
-
-Listed = BeforeValidator(lambda value: value.replace(",", " ").split() if isinstance(value, str) else value)
-"""Lets a list be written as a,b."""
-
-
-class Config(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
 
 
 class SequenceConfig(Config):
@@ -47,9 +41,13 @@ class LTRConfig(Config):
 
 class PolicyConfig(Config):
     layers: tuple[Annotated[int, Field(ge=1)], ...] = (32, 16)
+    explore: float = Field(0.05, gt=0, le=0.5)
+    """The share of live sessions in which the policy acts with noise."""
+    noise: float = Field(0.2, ge=0, le=1)
+    backup: Literal["full", "sampled"] = "full"
     discount: float = Field(1, ge=0, le=1)
     actor_lr: float = Field(1e-3, gt=0)
-    critic_lr: float = Field(1e-2, gt=0)
+    critic_lr: float = Field(5e-3, gt=0)
     target_rate: float = Field(0.05, gt=0, le=1)
 
 
@@ -65,7 +63,7 @@ class HalfLives(Config):
 HALF_LIVES = HalfLives()
 
 
-class ModelsConfig(Config):
+class FunnelConfig(Config):
     half_lives: HalfLives = HALF_LIVES
     hrnn: HRNNConfig = HRNNConfig()
     sdm: SDMConfig = SDMConfig()

@@ -1,0 +1,187 @@
+"""The last step of every list: the shop's rules, and trending items to keep it full."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from models.arrays import Array, kernel
+from models.history import CLICK, LINE, PURCHASE, Moment
+from models.lookalikes import NEW_UNTIL_EVENTS
+from models.vocabulary import key_of
+from streams.replica import Replica
+
+NEW_ARRIVAL = "new_arrival"
+_NEW_SECONDS = 86_400
+_OLD_ARRIVALS_ONE_IN = 16
+_LEAST_SIZE_FOR_A_SLOT = 5
+_RECENT_ITEMS = 1000
+_SPARE_FILLERS = 100
+
+Columns = tuple[list[str], list[float], list[str]]
+"""A list's items, scores and reasons."""
+
+
+class Proposal(NamedTuple):
+    """Per list, item indices best first, padded with 0."""
+
+    items: Array
+    scores: Array
+    reasons: Array
+
+
+class Order(NamedTuple):
+    """What a batch of lists is wanted for."""
+
+    surface: str
+    size: int
+    moments: Sequence[Moment]
+    excluded: Callable[[int], Iterable[int]]
+    """The keys that a row must not hold."""
+    checked: bool = False
+    """Whether the proposal is already free of barred and excluded items."""
+    barred: Array | None = None
+    fills: bool = True
+
+
+class _Limits(NamedTuple):
+    keys: Array
+    barred: Array
+    facets: Array
+    caps: Array
+
+
+class Curator:
+    def __init__(self, replica: Replica) -> None:
+        self.replica, self.config = replica, replica.config.rules
+        self._recent: OrderedDict[str, int] = OrderedDict()
+        """The latest items, which fill lists before the shared models have learned of them, and when each came."""
+        self.events_seen = 0
+
+    def saw(self, items: list[str]) -> None:
+        for item in items:
+            self._recent.setdefault(item, self.events_seen)
+        self.events_seen += 1
+        while len(self._recent) > _RECENT_ITEMS:
+            self._recent.popitem(last=False)
+
+    def curate(self, proposal: Proposal, order: Order, turns: list[int] | None = None) -> list[Columns]:
+        """`turns` holds `events_seen` as of each row, which must not get an item that came after it."""
+        replica, size, rules = self.replica, order.size, self.replica.rules
+        proposal = self._with_new_arrivals(self._boosted(proposal), order)
+        hidden = self._hidden_kinds(order.surface)
+        top = Proposal(*(column[:, :size] for column in proposal))
+        lists = list(zip(*self._columns(top), strict=True))
+        if order.checked and not hidden and not rules.caps.any():
+            unfinished = np.flatnonzero(np.count_nonzero(top.items, axis=1) < size).tolist()
+        else:
+            unfinished = list(range(len(lists)))
+        barred = rules.barred if order.barred is None else order.barred
+        limits, fillers = _Limits(replica.vocabulary.keys, barred, rules.facets, rules.caps), None
+        for row in unfinished:
+            unwanted = _unwanted(order, row, hidden)
+            picked, places = np.zeros(size, np.int32), np.zeros(size, np.int32)
+            count = own = _pick(proposal.items[row], limits, unwanted, picked, places, 0)
+            if count < size and order.fills:
+                fillers = self._fillers(barred, size) if fillers is None else fillers
+                count = _pick(fillers, limits, unwanted, picked, places.copy(), own)
+            _, scores, reasons = self._columns(Proposal(*(column[row, places[:own]] for column in proposal)))
+            names = replica.names[picked[:count]].tolist()
+            if count < size and order.fills and order.barred is None:
+                names += self._unlearned(unwanted, turns[row] if turns else self.events_seen)[: size - count]
+            lists[row] = (names, scores + [0.0] * (len(names) - own), reasons + ["trending"] * (len(names) - own))
+        return lists
+
+    def _boosted(self, proposal: Proposal) -> Proposal:
+        if not self.config.boost:
+            return proposal
+        scores = proposal.scores * np.exp(self.replica.rules.log_boost[proposal.items]) * (proposal.items > 0)
+        order = np.argsort(-scores, axis=1, kind="stable")
+        return Proposal(*(np.take_along_axis(column, order, 1) for column in proposal._replace(scores=scores)))
+
+    def _with_new_arrivals(self, proposal: Proposal, order: Order) -> Proposal:
+        """The last place goes to the best unclicked item: always on its first day, and now and then after that."""
+        replica, last = self.replica, order.size - 1
+        if not (self.config.new_item_slot and replica.items and order.size >= _LEAST_SIZE_FOR_A_SLOT and order.fills):
+            return proposal
+        new = (replica.popular.events[proposal.items] < NEW_UNTIL_EVENTS) & (proposal.items > 0)
+        new[new] = proposal.reasons[new] == NEW_ARRIVAL
+        rows = np.flatnonzero(new[:, last:].any(1) & ~new[:, :last].any(1)).tolist()
+        proposal = Proposal(*(column.copy() for column in proposal)) if rows else proposal
+        for row in rows:
+            moment, places = order.moments[row], np.flatnonzero(new[row])
+            if (moment.user + moment.end) % _OLD_ARRIVALS_ONE_IN:
+                ages = replica.clock.elapsed - replica.popular.first_seen[proposal.items[row, places]]
+                places = places[ages < _NEW_SECONDS]
+            for column in proposal if len(places) else ():
+                column[row, last : places[0] + 1] = np.roll(column[row, last : places[0] + 1], 1)
+        return proposal
+
+    def _hidden_kinds(self, surface: str) -> list[int]:
+        settings = {CLICK: self.config.hide_viewed, PURCHASE: self.config.hide_bought}
+        return [kind for kind, where in settings.items() if where is True or surface in (where or ())]
+
+    def _fillers(self, barred: Array, size: int) -> Array:
+        """Eligible items, trending ones first. Few enough that a list which the caps keep short is soon given up."""
+        replica, ranked = self.replica, self.replica.by_popularity
+        items = np.concatenate((replica.popular.pool, ranked, np.arange(len(ranked) + 1, len(replica.vocabulary))))
+        items = items[~barred[items]].astype(np.int32)
+        if replica.rules.caps.any():
+            items = items[_first_few(replica.rules.facets, items, size + _SPARE_FILLERS)]
+        return items
+
+    def _unlearned(self, unwanted: Array, turn: int) -> list[str]:
+        replica, names = self.replica, [name for name, came in reversed(self._recent.items()) if came <= turn]
+        unknown = (name for name, index in zip(names, replica.index_of(names), strict=True) if not index)
+        return [name for name in unknown if replica.rules.allows(name, None) and key_of(name) not in unwanted]
+
+    def _columns(self, proposal: Proposal) -> tuple[list[Any], list[Any], list[Any]]:
+        scores = proposal.scores.astype(np.float64).round(5)
+        return self.replica.names.take(proposal.items).tolist(), scores.tolist(), proposal.reasons.tolist()
+
+
+def _unwanted(order: Order, row: int, hidden: list[int]) -> Array:
+    keys = np.fromiter(order.excluded(row), np.uint64)
+    if hidden:
+        lines = np.frombuffer(order.moments[row].lines, LINE)
+        keys = np.concatenate((keys, *(lines["item"][lines["kind"] == kind] for kind in hidden)))
+    return np.sort(keys)
+
+
+@kernel
+def _pick(items: Array, limits: _Limits, unwanted: Array, picked: Array, places: Array, count: int) -> int:
+    """Adds to `picked[:count]` each item that the rules allow, notes its place in `items`, and returns the count."""
+    for place in range(len(items)):
+        item = items[place]
+        if count == len(picked):
+            break
+        if not limits.barred[item] and _fits(item, limits, picked[:count]):
+            at = np.searchsorted(unwanted, limits.keys[item])
+            if at == len(unwanted) or unwanted[at] != limits.keys[item]:
+                picked[count], places[count] = item, place
+                count += 1
+    return count
+
+
+@kernel
+def _first_few(facets: Array, items: Array, most: int) -> Array:
+    """Marks the first `most` items of each category and brand, counted by hash, and any that has neither."""
+    counts, kept = np.zeros(1 << 16, np.int32), np.zeros(len(items), np.bool_)
+    for at in range(len(items)):
+        both = facets[items[at], 1] ^ (facets[items[at], 2] >> np.uint64(16))
+        counts[both & np.uint64(0xFFFF)] += both != 0
+        kept[at] = counts[both & np.uint64(0xFFFF)] <= most
+    return kept
+
+
+@kernel
+def _fits(item: int, limits: _Limits, picked: Array) -> bool:
+    for facet in range(len(limits.caps)):
+        if limits.facets[item, facet]:
+            alike = 0
+            for other in picked:
+                alike += limits.facets[other, facet] == limits.facets[item, facet]
+            if alike >= limits.caps[facet]:
+                return False
+    return item not in picked

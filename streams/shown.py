@@ -1,0 +1,91 @@
+"""Logged lists that wait for the shop to say what became of them."""
+
+from collections import OrderedDict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from models.arrays import Array
+from models.slates import LOGGED_WIDTH, Responses, Slates
+
+_MAX_WAITING = 5000
+_MAX_OPEN = 5000
+
+Logged = tuple[Slates, Responses]
+"""Of a single list, so without the first axis."""
+
+
+class _Open(NamedTuple):
+    time: int
+    slate: Slates
+    response: Responses
+
+
+class ShownLists:
+    """A list that is never reported just drops out: it says nothing against its items."""
+
+    def __init__(self, window_ms: float) -> None:
+        self._window_ms = window_ms
+        self._waiting: OrderedDict[int, Slates] = OrderedDict()
+        self._open: OrderedDict[int, _Open] = OrderedDict()
+
+    def log(self, ids: list[int], slates: Slates) -> None:
+        halved = torch.from_numpy(slates.features).half().numpy()
+        short = [(0, 0), (0, LOGGED_WIDTH - slates.items.shape[1]), (0, 0)]
+        entries = [np.pad(column, short[: column.ndim]) for column in (halved, *slates[1:4])]
+        for list_id, *columns in zip(ids, *entries, *slates[4:], strict=True):
+            self._waiting[list_id] = Slates(*(column.copy() for column in columns))
+        while len(self._waiting) > _MAX_WAITING:
+            self._waiting.popitem(last=False)
+
+    def infer(self, list_id: int, following: Array) -> Logged | None:
+        """For a shop that reports nothing, the user's next items stand for clicks."""
+        slate = self._waiting.get(list_id)
+        if slate is None or self._open or not (clicked := _among(slate.items, following)).any():
+            return None
+        return slate, _response(list_id, False, slate.items > 0, clicked)
+
+    def report(
+        self, list_id: int, time: int, shown: Sequence[int] = (), clicked: Sequence[int] = (), dwell: float = 0
+    ) -> None:
+        if (slate := self._waiting.pop(list_id, None)) is not None:
+            nothing = np.zeros(LOGGED_WIDTH, np.bool_)
+            self._open[list_id] = _Open(time, slate, _response(list_id, True, nothing, nothing.copy()))
+        if opened := self._open.get(list_id):
+            items, response = opened.slate.items, opened.response
+            response.shown[_among(items, shown)] = True
+            response.clicked[chosen := _among(items, clicked)] = True
+            response.dwell[chosen] += dwell
+
+    def add_value(self, list_id: int, item: int, value: float) -> bool:
+        """False if the list is no longer here."""
+        if opened := self._open.get(list_id):
+            opened.response.value[opened.slate.items == item] += value
+        return bool(opened)
+
+    def settled(self, now: int) -> Iterator[Logged]:
+        while self._open and (
+            len(self._open) > _MAX_OPEN or now - next(iter(self._open.values())).time > self._window_ms
+        ):
+            _, slate, response = self._open.popitem(last=False)[1]
+            if not response.shown.any() and response.clicked.any():  # Whoever clicked has seen what stood above.
+                response.shown[: np.flatnonzero(response.clicked)[-1]] = True
+            response.shown[response.clicked] = True
+            if response.shown.any():
+                yield slate, response
+
+    def forget(self, user: int) -> None:
+        self._waiting = OrderedDict((key, slate) for key, slate in self._waiting.items() if slate.user != user)
+        self._open = OrderedDict((key, opened) for key, opened in self._open.items() if opened.slate.user != user)
+
+
+def _among(items: Array, wanted: Sequence[int] | Array) -> Array:
+    among: Array = (items[:, None] == np.asarray(wanted, np.uint64)).any(1)
+    return among
+
+
+def _response(list_id: int, reported: bool, shown: Array, clicked: Array) -> Responses:
+    value, dwell = np.zeros((2, LOGGED_WIDTH), np.float32)
+    return Responses(np.array(list_id, np.uint64), np.array(reported), shown, clicked, value, dwell)

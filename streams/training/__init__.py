@@ -1,0 +1,1 @@
+"""What the trainer trains: one learner for each kind of model."""
