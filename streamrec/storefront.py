@@ -49,6 +49,6 @@ def products_of(shop: Shop) -> list[Product]:
     for item_id, item in shop.items.items():
         colour, _, name = item["title"].partition(" ")
         products.append(
-            Product(item_id, item["title"], item["category"], item["price"], _PAINTS[colour], _DRAWINGS[name])
+            Product(item_id, item["title"], name, item["category"], item["price"], _PAINTS[colour], _DRAWINGS[name])
         )
     return sorted(products, key=lambda product: product.colour)

@@ -2,6 +2,7 @@
 
 import time
 
+import msgspec
 import numpy as np
 
 from connectors.http import panels
@@ -13,6 +14,7 @@ from streams.engine import Engine
 from streams.metrics import totals_of
 from streams.releases import Release
 from streams.sessions import User
+from streams.training.learner import Verdict
 
 _ROWS = 8
 _RULES_SECONDS = 5
@@ -83,7 +85,8 @@ class Dashboard:
 
     def _version(self, release: Release) -> panels.Version:
         number, served = release.number, self._engine.funnel.served.number
-        trials = [panels.Trial(name, v["incumbent"], v["candidate"]) for name, v in release.verdicts.items()]
+        verdicts = msgspec.convert(release.verdicts, dict[str, Verdict])
+        trials = [panels.Trial(name, v.incumbent, v.candidate, v.promoted) for name, v in verdicts.items()]
         return panels.Version(number, release.published, number == served, number == self.pinned, trials)
 
     def _items(self, *names: str) -> list[panels.Item]:

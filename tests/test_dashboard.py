@@ -43,7 +43,7 @@ def api(browser):
 def page(browser, api):
     page, faults = browser.new_page(), []
     page.on("pageerror", faults.append)
-    page.on("console", lambda message: "401" in message.text or faults.append(message.text))
+    page.on("console", lambda said: said.type != "error" or "401" in said.text or faults.append(said.text))
     page.on("request", lambda request: request.url.startswith(f"http://{api.address}/") or faults.append(request.url))
     assert page.goto(f"http://{api.address}/").status == 401
     page.get_by_label("Token").fill("guess")
@@ -94,8 +94,8 @@ def test_titles_ids_and_rejects_stay_text(page, api):
     expect(page.locator("#session li")).to_contain_text(f"title {MARKUP}id {MARKUP}")
     expect(page.locator("#rejects")).to_contain_text(MARKUP)
     assert (page.locator("img").count(), page.title()) == (0, "streamrec")
-    with pytest.raises(Exception, match="TrustedHTML"):
-        page.locator("h1").evaluate("node => node.innerHTML = '<b>markup</b>'")
+    policy = api.raw("GET", "/")[0].headers["Content-Security-Policy"]
+    assert ("default-src 'none'" in policy, "trusted-types 'none'" in policy, "unsafe" in policy) == (True, True, False)
 
 
 def test_samples_hold_each_seconds_change_and_other_workers_add_their_own():

@@ -3,6 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from connectors.http.messages import ManyUsers
 from connectors.http_client import WorkerClient
+from connectors.kafka.local_broker import free_port
 from tests.caller import Caller
 from tests.deployment import eventually
 
@@ -18,10 +19,14 @@ def positions(api):
     return [made["position"] for _, made in answers] if all(status == 200 for status, _ in answers) else None
 
 
-def test_any_worker_answers_for_any_user_and_says_so_when_it_cannot(shop):
-    workers = [shop.start("token=s3cret", state=state) for state in "ab"]
+def test_any_worker_answers_for_any_user_and_says_so_when_it_cannot(shop, monkeypatch):
+    workers, port = [shop.start("token=s3cret")], free_port()
+    monkeypatch.setattr("tests.deployment.free_port", lambda: port)
+    workers.append(shop.start("token=s3cret", f"advertise=localhost:{port}", state="b"))
     first, second = (Caller(worker.ready().address, "s3cret") for worker in workers)
     eventually(lambda: all(len(api.get("/dashboard/overview")["workers"]) == 2 for api in (first, second)))
+    urls = {worker["url"] for worker in first.get("/dashboard/overview")["workers"]}
+    assert urls == {f"http://{first.address}", f"http://localhost:{port}"}
     clicks = [
         {"user_id": user, "item_id": n} for user, count in zip(USERS, POSITIONS, strict=True) for n in range(count)
     ]
@@ -55,5 +60,5 @@ def test_any_worker_answers_for_any_user_and_says_so_when_it_cannot(shop):
         patient = pool.submit(WorkerClient(first.address, "s3cret").recommend, ManyUsers(user_ids=[*USERS]))
         response, content = first.raw("GET", path)
         assert (response.status, response.headers["Retry-After"]) == (503, "1")
-        assert second.address in content.decode() or b"rebalancing" in content
+        assert f"localhost:{port}" in content.decode() or b"rebalancing" in content
         assert [made.position for made in patient.result()] == [*POSITIONS[:at], 0, *POSITIONS[at + 1 :]]

@@ -60,9 +60,11 @@ function item({ id, title }, element = "span") {
 
 /** Each column is [heading, classes, cell of a row]. An unchanged table is left alone, and so is a selection in it. */
 function table(id, rows, empty, columns) {
-  const cells = (row) => columns.map(([, classes, cell]) => h(`td.${classes}`, ...[cell(row)].flat()));
+  const cells = (row) => columns.map(([heading, classes, cell]) =>
+    set(h(`td.${classes}`, ...[cell(row)].flat()), { "data-heading": heading }));
   const head = h("thead", h("tr", ...columns.map(([heading, classes]) => h(`th.${classes}`, heading))));
-  const made = rows.length ? h("table", head, h("tbody", ...rows.map((row) => h("tr", ...cells(row))))) : h("p.empty", empty);
+  const body = h("tbody", ...rows.map((row) => h("tr", ...cells(row))));
+  const made = rows.length ? h("table", head, body) : h("p.empty", empty);
   if (!made.isEqualNode($(id).firstChild)) $(id).replaceChildren(made);
 }
 
@@ -71,7 +73,7 @@ function table(id, rows, empty, columns) {
 const samples = new Map();
 
 /** `value` is given the samples of the `seconds` up to each point, and how many seconds they cover. */
-function chart({ title, tone, unit, format, least, seconds, value }) {
+function chart(title, tone, unit, { format, least, seconds, value }) {
   const [reading, caption, top, start] = [h("output", "–"), h("small"), h("span"), h("span")];
   const [area, line, cursor] = [h("path.area"), h("path.line"), h("path.cursor")];
   const plot = h("svg", set(h("path.grid"), { d: "M0 0H100M0 50H100M0 100H100" }), area, line, cursor);
@@ -107,11 +109,14 @@ function chart({ title, tone, unit, format, least, seconds, value }) {
     const power = 10 ** Math.floor(Math.log10(most));
     const ceiling = power * [1, 2, 3, 4, 6, 8, 10].find((step) => step * power >= most * 0.999);
     const runs = [[]];
-    for (const { x, value } of points) value === null ? runs.push([]) : runs.at(-1).push([x, 100 - (100 * value) / ceiling]);
+    for (const { x, value } of points) {
+      if (value === null) runs.push([]);
+      else runs.at(-1).push([x, 100 - (100 * value) / ceiling]);
+    }
     const drawn = runs.filter((run) => run.length);
     set(line, { d: drawn.map((run) => `M${run.join("L")}h0`).join("") });
     set(area, { d: drawn.map((run) => `M${run[0][0]},100L${run.join("L")}V100Z`).join("") });
-    top.textContent = format(ceiling);
+    top.textContent = format(ceiling, 0);
     start.textContent = span < 120 ? `${span} s ago` : `${Math.round(span / 60)} min ago`;
     read();
   };
@@ -122,14 +127,15 @@ function meanLatency(some) {
   return busy.length ? sum(busy, "latency_ms") / busy.length : null;
 }
 
+const throughput = (some, covered) => sum(some, "records") / covered;
 const hitRate = (some) => (sum(some, "judged") ? sum(some, "hits") / sum(some, "judged") : null);
 
 const charts = [
-  { title: "Throughput", tone: "teal", unit: "records a second", format: count, least: 1, seconds: 5, value: (some, covered) => sum(some, "records") / covered },
-  { title: "Lag", tone: "amber", unit: "waiting to be read", format: count, least: 10, seconds: 1, value: (some) => sum(some, "lag") },
-  { title: "Latency", tone: "violet", unit: "event to list, p95", format: duration, least: 1, seconds: 5, value: meanLatency },
-  { title: "Hit rate", tone: "blue", unit: "next item was listed", format: (share) => percent(share, 0), least: 0.1, seconds: 30, value: hitRate },
-].map(chart);
+  chart("Throughput", "teal", "records a second", { format: count, least: 1, seconds: 5, value: throughput }),
+  chart("Lag", "amber", "waiting to be read", { format: count, least: 10, seconds: 1, value: ([one]) => one.lag }),
+  chart("Latency", "violet", "event to list, p95", { format: duration, least: 1, seconds: 5, value: meanLatency }),
+  chart("Hit rate", "blue", "next item was listed", { format: percent, least: 0.1, seconds: 30, value: hitRate }),
+];
 
 // Panels
 
@@ -155,18 +161,19 @@ function showOverview(data) {
     ["Lift", "number.minor", (rule) => `${count(rule.lift)}×`],
   ]);
   table("rejects", data.rejects, "No record has been rejected.", [
-    ["Time", "", (reject) => h("small", clock(reject.time))],
+    ["Time", "minor", (reject) => h("small", clock(reject.time))],
     ["Reason", "", (reject) => tag(reject.reason, "rose")],
     ["Detail", "wide.whole", (reject) => [h("bdi", reject.detail), " ", h("small", reject.source)]],
   ]);
   table("versions", data.versions, "Counts alone rank until the trainer publishes its first version.", [
-    ["Version", "", (version) => h("span.tags", h("b", `${version.number}`), version.served && tag("serving", "teal"), version.pinned && tag("pinned", "amber"))],
+    ["Version", "", ({ number, served, pinned }) =>
+      h("span.tags", h("b", `${number}`), served && tag("serving", "teal"), pinned && tag("pinned", "amber"))],
     ["Published", "minor", (version) => h("small", clock(version.published))],
     ["Before → after training", "wide.whole", (version) => h("span.tags", ...version.trials.map(trial))],
   ]);
   table("workers", data.workers, "Waiting for the group.", [
     ["Address", "wide", (worker) => h("code", worker.url || "embedded")],
-    ["Partitions", "wide", (worker) => worker.partitions.join(", ") || "none"],
+    ["Partitions", "wide", (worker) => (worker.url ? worker.partitions.join(", ") || "none" : "all")],
     ["State", "number", (worker) => (worker.answering ? tag("answering", "teal") : tag("no answer", "rose"))],
   ]);
   table("variants", data.variants, "No session has been counted yet.", [
@@ -180,16 +187,18 @@ function showOverview(data) {
   else setTag("policy", `RL policy ${data.policy_on_trial ? "on trial" : "inactive"}`, data.policy_on_trial ? "amber" : "");
 }
 
-function trial({ model, incumbent, candidate }) {
+function trial({ model, incumbent, candidate, promoted }) {
   const figure = (value) => value?.toFixed(3) ?? "–";
-  return tag(`${model} ${figure(incumbent)} → ${figure(candidate)}`, candidate !== null && candidate >= (incumbent ?? 0) ? "teal" : "");
+  return tag(`${model} ${figure(incumbent)} → ${figure(candidate)}`, promoted ? "teal" : "");
 }
 
 /** A column of intervals on one scale, so that the eye sees whether they overlap. */
 function estimates(heading, variants, field, format, tone) {
   const most = Math.max(1e-9, ...variants.map((variant) => 1.1 * (variant[field].value + variant[field].ci95)));
   return [heading, "", ({ [field]: { value, ci95 } }) => value === null ? "–" : [
-    format(value), ci95 !== null && h("small", ` ± ${format(ci95)}`), bar(Math.max(0, value - ci95) / most, (value + ci95) / most, tone),
+    format(value),
+    ci95 !== null && h("small", ` ± ${format(ci95)}`),
+    bar(Math.max(0, value - ci95) / most, (value + ci95) / most, tone),
   ]];
 }
 
@@ -259,7 +268,8 @@ function showAisle(aisle) {
   for (const button of $("aisles").children) button.ariaPressed = button.textContent === aisle;
   if (products.get($("products").firstChild?.value)?.category !== aisle) {
     const stock = [...products.values()].filter((product) => product.category === aisle);
-    const tile = ({ id, title }) => Object.assign(h("button", picture(id), title), { value: id, onclick: () => act("click", id) });
+    const tile = ({ id, title, name }) =>
+      Object.assign(h("button", picture(id), name), { value: id, ariaLabel: title, onclick: () => act("click", id) });
     $("products").replaceChildren(...stock.map(tile));
   }
   for (const button of $("products").children) button.ariaPressed = button.value === viewed;
@@ -296,7 +306,7 @@ let stocked = false;
 async function ask(path, body) {
   // A header holds bytes, and the worker compares them with its token in UTF-8.
   const headers = token ? { Authorization: `Bearer ${String.fromCharCode(...new TextEncoder().encode(token))}` } : {};
-  const options = { headers, signal: AbortSignal.timeout(10_000), ...(body && { method: "POST", body: JSON.stringify(body) }) };
+  const options = { headers, method: body ? "POST" : "GET", body: JSON.stringify(body), signal: AbortSignal.timeout(1e4) };
   const response = await fetch(path, options).catch(() => Promise.reject(new Error("The worker does not answer.")));
   if (response.ok) return response.json();
   const { error } = await response.json().catch(() => ({}));

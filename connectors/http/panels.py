@@ -71,6 +71,7 @@ class Trial(Struct):
     model: str
     incumbent: float | None
     candidate: float | None
+    promoted: bool
 
 
 class Version(Struct):
@@ -135,6 +136,7 @@ class Product(Struct):
 
     id: str
     title: str
+    name: str
     category: str
     price: float
     colour: str
