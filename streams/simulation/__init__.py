@@ -1,0 +1,1 @@
+"""Simulated shoppers in a closed loop with the real engine."""
