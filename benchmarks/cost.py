@@ -39,7 +39,7 @@ def main(
         report(
             events=sent,
             events_with_a_list=len({made["id"] for made in lists}),
-            share_through_every_stage=sum("hrnn+sdm+ltr+dpg-fbe" in made["model"] for made in lists) / len(lists),
+            share_through_every_stage=sum("hrnn+sdm+ltr+" in made["model"] for made in lists) / len(lists),
             worker_cpu_us_per_event=1e6 * used / sent,
             trainer_cpu_to_worker_cpu=trained / used,
             seconds=seconds,

@@ -52,10 +52,10 @@ class Ranker(nn.Module):
         super().__init__()
         self.config, self.features = config, tuple(features)
         self.network = silence(tower(len(features), *config.layers, 1))
-        self._prior = self.features.index(PRIOR)
+        self.prior = self.features.index(PRIOR)
 
     def forward(self, features: Tensor) -> Tensor:
-        scores: Tensor = self.network(features)[..., 0] + features[..., self._prior]
+        scores: Tensor = self.network(features)[..., 0] + features[..., self.prior]
         return scores
 
     def score_columns(self, features: Tensor, exact: bool) -> Tensor:

@@ -1,5 +1,7 @@
 """Training the ranker on features that were logged when lists were served."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +14,8 @@ from models.ltr import LOSSES, Ranker
 TOP_KEPT = 20
 KEPT = 32
 _BATCH = 128
+_SAMPLED_BATCHES = 8
+_LEAST_SPREAD = 0.05
 
 
 class Examples(NamedTuple):
@@ -87,14 +91,28 @@ class RankerTraining:
     def fit(self, buffer: ExampleBuffer, ages: Array) -> None:
         """One pass over the examples of these ages, which may repeat."""
         config, groups = self.model.config, np.array_split(self.rng.permutation(ages), 1 + len(ages) // _BATCH)
-        for done, group in enumerate(groups):
-            features, labels, weights = buffer.tensors(group, self.device)
-            # An order's many positives count as one next event.
-            losses = LOSSES[config.loss](self.model(features), labels, weights) / labels.sum(1).clamp(min=1)
-            losses.mean().backward()
-            self._adam.param_groups[0]["lr"] = config.lr * (1 - done / len(groups))
-            self._adam.step()
-            self._adam.zero_grad()
+        sample = buffer.tensors(np.concatenate(groups[:_SAMPLED_BATCHES]), self.device)[0].flatten(0, 1)
+        with _standardized(self.model, sample) as score:
+            for done, group in enumerate(groups):
+                features, labels, weights = buffer.tensors(group, self.device)
+                # An order's many positives count as one next event.
+                losses = LOSSES[config.loss](score(features), labels, weights) / labels.sum(1).clamp(min=1)
+                losses.mean().backward()
+                self._adam.param_groups[0]["lr"] = config.lr * (1 - done / len(groups))
+                self._adam.step()
+                self._adam.zero_grad()
+
+
+@contextmanager
+def _standardized(model: Ranker, sample: Tensor) -> Iterator[Callable[[Tensor], Tensor]]:
+    """Yields the same function of standardized features, which is quicker to learn, at no cost to serving."""
+    weight, bias = (parameter.data for parameter in model.network[0].parameters())
+    centre, spread = sample.mean(0), sample.std(0) + _LEAST_SPREAD
+    bias += weight @ centre
+    weight *= spread
+    yield lambda features: model.network((features - centre) / spread)[..., 0] + features[..., model.prior]
+    weight /= spread
+    bias -= weight @ centre
 
 
 @torch.no_grad()

@@ -143,6 +143,31 @@ def evaluate(
         show(run_evaluation(settings, inputs, since, freeze_at, models), report, as_json)
 
 
+@app.command(epilog="Example: streamrec simulate --policy default --policy relevance")
+def simulate(
+    policy: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAME", help="default, relevance, price-weighted, ddpg, cascading-bandit or random.  [default: all]"
+        ),
+    ] = None,
+    population: Annotated[str, Option(metavar="NAME", help="mixed, divided, hurried or one-price.")] = "mixed",
+    discount: Annotated[
+        list[float] | None, Option(min=0, max=1, metavar="X", help="Run default with this discount; may be repeated.")
+    ] = None,
+    sessions: Annotated[int, Option(min=100, metavar="N", help="For each policy.")] = 24_000,
+    seed: Annotated[int | None, Option(min=0, metavar="N")] = None,
+    as_json: AsJson = False,
+    config: ConfigFile = None,
+    assignments: Set = None,
+) -> None:
+    """Compare what ranking policies earn from simulated shoppers, in a closed loop with the engine."""
+    settings = _settings(config, assignments, seed=seed)
+    from streamrec.simulating import run_simulation
+
+    run_simulation(settings, population, policy or [], discount or [], sessions, as_json)
+
+
 @app.command(epilog="Example: streamrec rules orders.csv --min-support 0.005 --output rules.csv")
 def rules(
     events: Annotated[

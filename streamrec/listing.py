@@ -39,7 +39,7 @@ def list_versions(releases: Releases, as_json: bool) -> None:
             "published": datetime.fromtimestamp(release.published // 1000, UTC).isoformat(),
             "served": release.number == current,
             "pinned": release.number == pinned,
-            "held_out_ndcg": release.verdicts if as_json else _verdicts(release.verdicts),
+            "held_out_ndcg" if as_json else "held out": release.verdicts if as_json else _verdicts(release.verdicts),
         }
         for release in releases.index().versions
     ]

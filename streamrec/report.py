@@ -9,7 +9,8 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from streams.evaluation import Estimate, Results
+from streams.estimates import Estimate
+from streams.evaluation import Results
 
 
 def show(results: Results, report: Path | None, as_json: bool) -> None:

@@ -29,9 +29,10 @@ def _lines(settings: Settings, from_start: bool) -> Iterable[bytes]:
         if from_start:
             raise StreamrecError("--from-start needs --broker: an embedded worker keeps no lists")
         return WorkerClient(settings.http, settings.plain_token).lists()
-    if (topic := settings.topics.recommendations) not in describe_topics(settings.cluster):
-        raise StreamrecError(f"the topic {topic} does not exist: has a worker run on this broker?")
-    return (record.value for record in subscribe(settings.cluster, topic, from_start) if record.value)
+    wanted, existing = [*settings.cluster.outputs.values()], describe_topics(settings.cluster)
+    if not (topics := [topic for topic in wanted if topic in existing]):
+        raise StreamrecError(f"the topic {wanted[0]} does not exist: has a worker run on this broker?")
+    return (record.value for record in subscribe(settings.cluster, topics, from_start) if record.value)
 
 
 def _is_for(user: str, line: bytes) -> bool:

@@ -78,7 +78,7 @@ class FeedbackConfig(Config):
 
 class EngineConfig(Pipeline):
     size: int = Field(20, ge=1, le=MAX_SIZE)
-    surfaces: Surfaces = frozenset(get_args(Surface))
+    surfaces: Surfaces = Field(frozenset(get_args(Surface)), min_length=1)
     exclude_current: bool = True
     candidates: int = Field(100, ge=1, le=1000)
     max_items: int = Field(1_000_000, ge=10)

@@ -1,7 +1,6 @@
 """From the shop's topics to the events partition of each record's user."""
 
 import asyncio
-import logging
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -15,13 +14,10 @@ from connectors.kafka.admin import Described
 from connectors.kafka.batches import Fetched
 from connectors.kafka.clients import Outgoing, Producer
 from connectors.kafka.config import Cluster
-from connectors.records import Event, Forwarded, Kind, Record, Rejected, UserUpdate
-from connectors.wire import decode_event, decode_item, decode_user
+from connectors.records import Event, Forwarded, Record, Rejected, UserUpdate
 from models.vocabulary import key_of
 from streams.merging import Merger
 from streams.messages import ROUTED_FORMAT, Routed, Source, in_messages
-
-log = logging.getLogger(__name__)
 
 HISTORY_MS = 3_600_000
 """Records produced this long before the deployment's first start are history."""
@@ -34,22 +30,6 @@ FORWARDED = Source("", -1, "")
 def partition_of(user: str, partitions: int) -> int:
     """Stored state depends on this. It takes the high bits, as the low ones place the user in other tables."""
     return (key_of(user) >> 32) % partitions
-
-
-def decode(role: str, key: bytes | None, value: bytes | None, received: int, position: str) -> Record:
-    """`role` is what the topic or the URL holds."""
-    try:
-        if role in ("items", "users"):
-            return decode_item(key, value) if role == "items" else decode_user(key, value)
-        record = decode_event(key, value, Kind.PURCHASE if role == "purchases" else Kind.CLICK, received, position)
-    except Exception as error:
-        log.exception("could not decode the record at %s", position)
-        return Rejected("internal_error", repr(error)[:300], key, value)
-    if isinstance(record, Event):
-        record.silent = role == "history"
-        if record.kind is Kind.FORGET:  # One dated in the future would shut its user out until then.
-            record.time = min(record.time, received)
-    return record
 
 
 def time_of(record: Record, received: int) -> int:
@@ -77,7 +57,7 @@ class Router:
         producer: Producer,
         topics: Mapping[str, Described],
         first_start: int,
-        decoder: Decoder = Decoder(),
+        decoder: Decoder,
     ) -> None:
         self.cluster, self._producer, self.topics, self._decoder = cluster, producer, topics, decoder
         self.merger: Merger[TopicPartition, tuple[Source, Any, Record]] = Merger()

@@ -52,8 +52,8 @@ class Trainer:
         early = self.drifted or self.replica.clock.elapsed - self._trained_at >= 60 * settings.interval_minutes
         return self.new_lines >= max(settings.min_events, settings.growth * self._held_lines / (2 if early else 1))
 
-    def train(self, threads: int) -> bool:
-        """One round. Returns whether `version` is a new one."""
+    def train(self, threads: int) -> list[str]:
+        """One round. Returns the models that have changed; if any has, `version` is a new one."""
         self.new_lines, self.drifted, self._trained_at = 0, False, self.replica.clock.elapsed
         round = Round(self.config, self.replica, self.version, self.device)
         jobs = {name: job for learner in self.learners for name, job in learner.jobs(round).items()}
@@ -64,10 +64,11 @@ class Trainer:
         for name, verdict in self.verdicts.items():
             if verdict.candidate is None:
                 log.warning("%s diverged, and starts again from the version being served", name)
-        if promoted := {name: weights for name, (_, weights) in results.items() if weights is not None}:
+        promoted = {name: weights for name, (_, weights) in results.items() if weights is not None}
+        if promoted:
             models = {name: weights for name, weights in (self.version.models | promoted).items() if weights.arrays}
             self.version = Version(self.version.number + 1, models)
-        return bool(promoted)
+        return list(promoted)
 
 
 def _learners(config: EngineConfig) -> list[Learner]:

@@ -127,11 +127,10 @@ class TrainingService:
     def _train(self) -> None:
         trainer = self.trainer
         # One core is left to the worker.
-        if trainer.train(threads=max(1, (os.cpu_count() or 1) - 1)):
+        if promoted := trainer.train(threads=max(1, (os.cpu_count() or 1) - 1)):
             number = trainer.version.number = max(trainer.version.number, self._releases.latest() + 1)
             blob, keep = VERSION_FORMAT.encode(trainer.version), self.config.trainer.versions_kept
             self._releases.publish_version(number, blob, self._offset, trainer.verdicts, keep)
-            promoted = [name for name, verdict in trainer.verdicts.items() if verdict.promoted]
             log.info("published version %d, with a new %s", number, ", ".join(promoted))
         self._trained_at = time.monotonic()
 

@@ -58,7 +58,7 @@ class Served:
         self.number, self.exact = version.number, exact
         self.servers: dict[str, Server] = {}
         self.ltr: Ranker | None = None
-        self.slate_models: dict[str, SlateModel[Any]] = {}
+        self.slate_models: dict[str, SlateModel] = {}
         self.policy: Policy | None = None
         self.baskets: Blend | None = None
         self.trained = frozenset(version.models.keys() & config.stages)

@@ -42,7 +42,7 @@ class Rig:
             self.replica.fold(message)
         self.learning += checkpoint.learning
         self.dead_letters += checkpoint.dead_letters
-        return [made for made in lists if made.surface == surface]
+        return [made for made in lists if surface in (None, made.surface)]
 
     def preview(self, user, now=T0 + 10**7, **request):
         name = f"u:{user}"

@@ -158,7 +158,7 @@ def test_workers_share_what_they_learn_and_adopt_versions_and_a_newcomer_starts_
     killed_at = first.metric("model_version")
     feed_until(lambda: first.metric("model_version") > killed_at + 1 and shop.read(cluster.learning)[0].offset() > 0)
     assert first.metric("trainer_restarts_total") + second.metric("trainer_restarts_total") == 1
-    assert any(made["model"].startswith("counts+hrnn+sdm+ltr+dpg-fbe@") for made in shop.lists())
+    assert any(made["model"].startswith("counts+hrnn+sdm+ltr+") for made in shop.lists())
 
     listed = json.loads(streamrec("versions", "--roll-back", "--json", *shop.options()).stdout)
     (pinned,) = (version["version"] for version in listed if version["pinned"])
@@ -168,9 +168,7 @@ def test_workers_share_what_they_learn_and_adopt_versions_and_a_newcomer_starts_
     sent = len(shop.read(shop.topics.clicks))
     eventually(lambda: first.metric("deployment_records") == second.metric("deployment_records") == sent)
     users = [f"/recommendations/shopper-{n}" for n in range(1, 9)]
-    before = [
-        next(json.loads(text) for w in (first, second) for code, text in [w.request(u)] if code == 200) for u in users
-    ]
+    before = [first.json(path) for path in users]
     (trainer,) = first.children() + second.children()
     first.stop(signal.SIGKILL), second.stop(signal.SIGKILL)
     eventually(lambda: not trainer.is_running() or trainer.status() == "zombie", 10)

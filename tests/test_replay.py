@@ -13,7 +13,7 @@ from tests.rig import T0, event, shop_events
 
 
 def replayed(events, state=None, emit_from=None, freeze_at=None, **settings):
-    with Replay(EngineConfig(**settings), state) as replay:
+    with Replay(EngineConfig(surfaces="next_item", **settings), state) as replay:
         return [made for batch in replay.run([events], emit_from, freeze_at) for made in replay.engine.recommend(batch)]
 
 
@@ -76,7 +76,8 @@ def test_the_commands_write_the_same_lists_and_evaluate_scores_them(run, tmp_pat
     (tmp_path / "models.py").write_text("raise SystemExit('the working directory hid our package')")
     since, report = str(events[500].time), tmp_path / "report.html"
     streamrec("replay", log, "--emit-from", since, "--output", "lists.parquet", cwd=tmp_path)
-    assert pl.read_parquet(tmp_path / "lists.parquet")["items"].to_list() == [made.items for made in lists]
+    written = pl.read_parquet(tmp_path / "lists.parquet").filter(surface="next_item")
+    assert written["items"].to_list() == [made.items for made in lists]
 
     results = json.loads(streamrec("evaluate", log, "--since", since, "--json", "--report", report).stdout)["models"]
     found, ours = ranks(events, lists), results["default"]["all"]

@@ -79,7 +79,7 @@ def sender(cluster: Cluster) -> Iterator[Sender]:
             producer.close(timeout=1)
 
 
-def subscribe(cluster: Cluster, topic: str, from_start: bool) -> Iterator[Any]:
+def subscribe(cluster: Cluster, topics: list[str], from_start: bool) -> Iterator[Any]:
     with explained(cluster):
         start = "earliest" if from_start else "latest"
-        yield from KafkaConsumer(topic, **cluster.options, auto_offset_reset=start, enable_auto_commit=False)
+        yield from KafkaConsumer(*topics, **cluster.options, auto_offset_reset=start, enable_auto_commit=False)

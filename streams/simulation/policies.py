@@ -40,8 +40,7 @@ class DDPG(Default):
     """The same policy and trial, learning from each sampled reward and transition."""
 
     def settings(self, config: EngineConfig) -> dict[str, Any]:
-        sampled = config.models.dpg_fbe.model_copy(update={"backup": "sampled"})
-        return super().settings(config) | {"models": config.models.model_copy(update={"dpg_fbe": sampled})}
+        return super().settings(config) | {"models": with_policy(config, backup="sampled").models}
 
 
 class PriceWeighted(Relevance):
@@ -102,6 +101,11 @@ class Random(Relevance):
 
     def pages(self, viewed: Array, items: Array, scores: Array) -> Array:
         return self._rng.random((len(items), len(self.price))).argpartition(PAGE)[:, :PAGE]
+
+
+def with_policy(config: EngineConfig, **settings: Any) -> EngineConfig:
+    models = config.models.model_copy(update={"dpg_fbe": config.models.dpg_fbe.model_copy(update=settings)})
+    return config.model_copy(update={"models": models})
 
 
 def _best(items: Array, scores: Array) -> Array:
