@@ -55,7 +55,7 @@ class PRMConfig(SlateConfig):
     half_life: float = Field(600, gt=0)
     """Seconds in which an event's weight in the history halves."""
     lr: float = Field(0.002, gt=0)
-    personal_lr: float = Field(0.005, gt=0)
+    personal_lr: float = Field(0.001, gt=0)
 
     @model_validator(mode="after")
     def _heads_divide_width(self) -> Self:

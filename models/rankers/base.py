@@ -55,8 +55,8 @@ class SlateModel(nn.Module, ABC):
     def phases(self, seed: int) -> list[Step]:
         """New optimizers. Each phase passes over the lists in turn."""
 
-    def calibrate(self, sample: Slates) -> None:
-        """Comes before each round of training."""
+    def calibrate(self, slates: Slates, responses: Responses) -> None:
+        """With a sample of the lists. Comes before each round of training."""
 
     @torch.inference_mode()
     def score(self, slates: Slates, exact: bool = False) -> Array:
@@ -87,8 +87,8 @@ class PointwiseModel(SlateModel):
         super().__init__(config, features)
         self.quantiles = Quantiles(len(features))
 
-    def calibrate(self, sample: Slates) -> None:
-        self.quantiles.fit(sample)
+    def calibrate(self, slates: Slates, responses: Responses) -> None:
+        self.quantiles.fit(slates)
 
     def weights(self, slates: Slates, responses: Responses) -> Array:
         """What each entry counts for in the loss."""
@@ -98,6 +98,26 @@ class PointwiseModel(SlateModel):
         labels, weights = torch.from_numpy(responses.clicked).float(), torch.from_numpy(self.weights(slates, responses))
         return pointwise(self.forward(slates), labels, weights).sum()
 
+
+class CorrectingModel(PointwiseModel):
+    """Learns a correction to the retrieval score, which keeps order among candidates unlike any that were shown."""
+
+    level: Tensor
+
+    def __init__(self, config: SlateConfig, features: Sequence[str]) -> None:
+        super().__init__(config, features)
+        self.register_buffer("level", torch.zeros(1))
+
+    def calibrate(self, slates: Slates, responses: Responses) -> None:
+        """The first time, it also moves the prior to the shop's odds, which small steps would take long to reach."""
+        super().calibrate(slates, responses)
+        if not self.level:
+            weights, odds, clicked = (
+                self.weights(slates, responses),
+                self.prior(slates).exp().numpy(),
+                responses.clicked,
+            )
+            self.level += float(np.log((1 + weights[clicked].sum()) / (1 + (weights * odds)[~clicked].sum())))
+
     def prior(self, slates: Slates) -> Tensor:
-        """The retrieval score. Learning a correction to it keeps order among candidates unlike any that were shown."""
-        return torch.from_numpy(slates.features[..., self.features.index(PRIOR)].astype(np.float32))
+        return torch.from_numpy(slates.features[..., self.features.index(PRIOR)].astype(np.float32)) + self.level

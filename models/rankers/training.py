@@ -20,7 +20,7 @@ class SlateTraining:
     def fit(self, buffer: SlateBuffer, ages: Array) -> None:
         """One pass of each phase over the lists of these ages, which may repeat."""
         model, ages = self.model.train(), self.rng.permutation(ages)
-        model.calibrate(buffer.take(ages[:_CALIBRATION_LISTS])[0])
+        model.calibrate(*buffer.take(ages[:_CALIBRATION_LISTS]))
         groups = np.array_split(ages, -(-len(ages) // model.config.batch))
         for step in self._phases:
             for done, group in enumerate(groups):

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from models.config.rankers import WideDeepConfig
-from models.rankers.base import PointwiseModel, Step, descent
+from models.rankers.base import CorrectingModel, Step, descent
 from models.rankers.deep import Deep
 from models.rankers.ftrl import FTRL
 from models.rankers.inputs import Field, crossed, rows_of
@@ -39,14 +39,14 @@ class Wide(nn.Module):
         return active.sum(-1) + (numbers * self.numbers).sum(-1) + self.bias
 
 
-class WideDeep(PointwiseModel):
+class WideDeep(CorrectingModel):
     """logit = w·[x; crosses] + a ReLU tower. One log loss trains both: FTRL the wide part, AdaGrad the deep one.
 
     Cheng et al. 2016, Wide & Deep Learning for Recommender Systems.
     """
 
     config: WideDeepConfig
-    by_feature = (*PointwiseModel.by_feature, "wide.numbers", "deep.numbers")
+    by_feature = (*CorrectingModel.by_feature, "wide.numbers", "deep.numbers")
 
     def __init__(self, config: WideDeepConfig, features: Sequence[str]) -> None:
         super().__init__(config, features)

@@ -8,14 +8,14 @@ from torch import Tensor
 
 from models.arrays import Array
 from models.config.rankers import YouTubeRankerConfig
-from models.rankers.base import PointwiseModel, Step, descent
+from models.rankers.base import CorrectingModel, Step, descent
 from models.rankers.deep import Deep
 from models.slates import Responses, Slates
 
 _MOST_WEIGHT = 1e7
 
 
-class YouTubeRanker(PointwiseModel):
+class YouTubeRanker(CorrectingModel):
     """Weighted logistic regression: a click costs −T·ln σ(z), and an entry passed over −ln(1 − σ(z)).
 
     T is the order value or the dwell time, and exp(z) approaches its expectation where clicks are rare.
@@ -24,7 +24,7 @@ class YouTubeRanker(PointwiseModel):
     """
 
     config: YouTubeRankerConfig
-    by_feature = (*PointwiseModel.by_feature, "deep.numbers")
+    by_feature = (*CorrectingModel.by_feature, "deep.numbers")
 
     def __init__(self, config: YouTubeRankerConfig, features: Sequence[str]) -> None:
         super().__init__(config, features)

@@ -27,7 +27,7 @@ _LEAST_LISTS = 1000
 
 _CLEAR = 3.0
 """Standard errors. PRM is tested in every round, so two would let noise through."""
-_PROMISING = 1.0
+_PROMISING = 2.0
 _LEAST_WAIT, _MOST_WAIT = 200, 6400
 """New lists between two of PRM's rounds. The wait doubles while it shows no promise."""
 _MOST_FRESH = 3000
