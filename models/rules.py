@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from models.arrays import Array
-from models.config import HALF_LIVES
+from models.config.funnel import HALF_LIVES
 from models.cooccurrence import Cooccurrence
 from models.observations import Lessons
 from models.online import OnlineModel, compress
@@ -79,8 +79,11 @@ class Rules(OnlineModel):
         return self.rules_from(self._index(antecedent)).get(self._index(consequent))
 
     def retrieve(self, queries: Queries, depth: int) -> Shortlist:
-        mix = RECENCY[:, None] / (self.counts.count(queries.session) + _PRIOR)
-        return self.counts.pairs.best(queries.session, mix, depth)
+        return self.partners(queries.session, depth)
+
+    def partners(self, items: Array, depth: int) -> Shortlist:
+        """The best consequents of each row's items, which are newest first."""
+        return self.counts.pairs.best(items, RECENCY[:, None] / (self.counts.count(items) + _PRIOR), depth)
 
     def describe(self, queries: Queries, candidates: Array, out: Array) -> None:
         mix = _MIX / (self.counts.count(queries.session)[:, :, _CHANNELS] + _PRIOR)

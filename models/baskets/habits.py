@@ -15,10 +15,10 @@ _HALF_ORDERS = np.array([2, 10, 1e9, 1e9, 1e9, 5, 40])
 _HALF_DAYS = np.array([1e9, 1e9, 1e9, 20, 120, 60, 200])
 _SPLIT = np.array([0, 0, 0, 0, 0, 1, 1])
 """In a split rate, an order's one vote is divided among its items."""
-_COUNT, _DAYS, _ORDERS, _FIRST_DAYS, _FIRST_ORDERS, _INTERVAL, _QUANTITY, _SIZE, _CATEGORY, _CATEGORY_DAYS = range(
-    _RATES, _RATES + 10
-)
-_COLUMNS = _CATEGORY_DAYS + 1
+_BY_TIME, _BY_BOTH = 4, 6
+_COLUMNS = _RATES + 11
+_COUNT, _DAYS, _ORDERS, _FIRST_DAYS, _FIRST_ORDERS, _INTERVAL, _QUANTITY, _SIZE = range(_RATES, _COLUMNS - 3)
+_STRENGTH, _CATEGORY, _CATEGORY_DAYS = range(_COLUMNS - 3, _COLUMNS)
 
 
 class Habits(NamedTuple):
@@ -27,7 +27,7 @@ class Habits(NamedTuple):
     candidates: Array
     rates: Array
     """The share of orders that hold the item, with seven kinds of decay. The seven come first."""
-    count: Array
+    times_bought: Array
     days: Array
     orders: Array
     first_days: Array
@@ -36,6 +36,8 @@ class Habits(NamedTuple):
     quantity: Array
     size: Array
     """Of the last order that held it."""
+    strength: Array
+    """How likely the item is to be bought again, by a fixed formula."""
     category: Array
     """The share of the user's purchases that are of its category."""
     category_days: Array
@@ -68,16 +70,16 @@ def _habits(
     kinds, kind_slots = np.zeros((room, 2), np.float32), slots[len(categories) :]
     for q in range(len(others)):
         used = _tabulate(pasts, q, lines, slots, items, table, users[:, q, 0])
-        likely = np.zeros(used, np.float32)
         for slot in range(1, used):
-            likely[slot] = table[slot, 4] * 0.1 + table[slot, 5] + table[slot, 6]
+            row = table[slot]
+            row[_STRENGTH] = np.sqrt(0.1 * row[_BY_TIME] * row[_BY_BOTH] * row[_COUNT])
             category = categories[items[slot]]
             if category:
                 if not kind_slots[category]:  # Slots are in order of recency.
-                    kind_slots[category], kinds[slot, 0], kinds[slot, 1] = slot, 0, table[slot, _DAYS] + 1
-                kinds[kind_slots[category], 0] += table[slot, 6]
+                    kind_slots[category], kinds[slot, 0], kinds[slot, 1] = slot, 0, row[_DAYS] + 1
+                kinds[kind_slots[category], 0] += row[_BY_BOTH]
 
-        count = order_best(likely[1:], candidates.shape[1] - others.shape[1], order)
+        count = order_best(table[1:used, _STRENGTH].copy(), candidates.shape[1] - others.shape[1], order)
         candidates[q, :count] = items[order[:count] + 1]
         for item in others[q]:
             if item and not (candidates[q, :count] == item).any():
@@ -114,7 +116,7 @@ def _tabulate(pasts: Pasts, q: int, lines: int, slots: Array, items: Array, tabl
             item = orders.items[line]
             if not item:
                 continue
-            slot = np.int64(slots[item])
+            slot = int(slots[item])
             if not slot:
                 slot = slots[item] = used
                 used += 1

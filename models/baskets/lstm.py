@@ -30,9 +30,9 @@ class BasketLSTM(nn.Module):
     def __init__(self, config: BasketLSTMConfig, keys: Array) -> None:
         """`keys` are the known items', after a 0."""
         super().__init__()
-        self.config, self.vocabulary, self._tied = config, Vocabulary(keys), config.form == "tied"
-        self.embeddings = nn.Parameter(0.1 * torch.randn(len(keys), config.width))
-        self.targets = nn.Parameter(0.1 * torch.randn(len(keys), 0 if self._tied else config.width))
+        self.config, self.vocabulary = config, Vocabulary(keys)
+        self.embeddings = nn.Parameter(0.3 * torch.randn(len(keys), config.width))
+        self.targets = nn.Parameter(0.1 * torch.randn(len(keys), config.width))
         self.bias = nn.Parameter(torch.zeros(len(keys)))
         self.lstm = nn.LSTM(config.width, config.width, batch_first=True)
         self.register_buffer("usual", torch.full((len(keys),), 1 / len(keys)))
@@ -48,17 +48,15 @@ class BasketLSTM(nn.Module):
             weights *= (rng.random(len(rows)) >= self.config.dropout) / (1 - self.config.dropout)
         bag_sizes = np.zeros(real.shape, np.int64)
         bag_sizes[real] = sizes
-        offsets, table = self._index(np.cumsum(bag_sizes) - bag_sizes.ravel()), self.embeddings
-        baskets = F.embedding_bag(self._index(rows), table, offsets, mode="sum", per_sample_weights=self._real(weights))
-        baskets = baskets.view(*real.shape, -1)
+        baskets = self._sums(self.embeddings, rows, weights, bag_sizes.ravel()).view(*real.shape, -1)
 
         # Padding comes last, so it cannot reach the output that is read.
-        state = self.lstm(baskets)[0][torch.arange(len(lengths)), self._index(np.maximum(lengths - 1, 0))]
-        if self._tied:
+        state: Tensor = self.lstm(baskets)[0][torch.arange(len(lengths)), self._index(np.maximum(lengths - 1, 0))]
+        if self.config.form == "residual":
             recency = real * _RECENCY ** (lengths[:, None] - steps)
             recency /= np.sqrt(np.square(recency).sum(1, keepdims=True)) + 1e-9
-            state = state + (baskets * self._real(recency)[..., None]).sum(1)
-        return F.linear(state, table if self._tied else self.targets, self.bias).log_softmax(1)
+            state = state + self._sums(self.targets, rows, weights * recency[real].repeat(sizes), bag_sizes.sum(1))
+        return F.linear(state, self.targets, self.bias).log_softmax(1)
 
     def bags(self, orders: Orders, which: Array, keys: Array) -> tuple[Array, Array, Array]:
         """These orders' lines as rows; for each, 1 / its basket's size, or 0 if unknown; and the baskets' sizes."""
@@ -94,6 +92,11 @@ class BasketLSTM(nn.Module):
             own[name][shared] = state[name][theirs[shared]]
         load_weights(self, {**state, **{name: own[name] for name in _BY_ITEM}})
         return self
+
+    def _sums(self, table: Tensor, rows: Array, weights: Array, sizes: Array) -> Tensor:
+        """A multi-hot vector times `table`, for each run of `rows`."""
+        offsets = self._index(np.cumsum(sizes) - sizes)
+        return F.embedding_bag(self._index(rows), table, offsets, mode="sum", per_sample_weights=self._real(weights))
 
     def _index(self, values: Array) -> Tensor:
         return torch.as_tensor(values, dtype=torch.int64, device=self.bias.device)

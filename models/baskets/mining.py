@@ -36,15 +36,15 @@ class TooManyRules(ValueError):
     pass
 
 
-def mine(orders: Orders, names: Array, least: Thresholds, top: int | None = None) -> Iterator[Rule]:
-    """The rules X → Y that reach the thresholds, by lift and then support. Of N baskets, n(X) hold all of X.
+def mine(orders: Orders, names: Array, least: Thresholds) -> tuple[int, Iterator[Rule]]:
+    """How many rules X → Y reach the thresholds, and the rules by lift. Of N baskets, n(X) hold all of X.
 
         support = n(X ∪ Y) / N      confidence = n(X ∪ Y) / n(X)      lift = confidence / (n(Y) / N)
 
     Agrawal and Srikant 1994, Fast Algorithms for Mining Association Rules.
 
-    >>> baskets = Orders(np.array([1, 2, 3, 1, 2, 3, 1, 2, 1, 3]), np.ones(10), np.array([0, 3, 6, 8, 9, 10]), np.ones(5))
-    >>> next(mine(baskets, np.array(["", "a", "b", "c"]), Thresholds(confidence=0.9)))
+    >>> items, starts = np.array([1, 2, 3, 1, 2, 3, 1, 2, 1, 3]), np.array([0, 3, 6, 8, 9, 10])
+    >>> next(mine(Orders(items, np.ones(10), starts, np.ones(5)), np.array([*"_abc"]), Thresholds(confidence=0.9))[1])
     Rule(antecedent=('a', 'c'), consequent=('b',), baskets=2, support=0.4, confidence=1.0, lift=1.6666666666666667)
     """
     total, levels = len(orders.times), _itemsets(orders, len(names), least)
@@ -65,7 +65,7 @@ def mine(orders: Orders, names: Array, least: Thresholds, top: int | None = None
         count, confidence, lift = table[at].tolist()
         return Rule(left, right, int(count), count / total, confidence, lift)
 
-    return map(rule, np.lexsort((-table[:, 1], -table[:, 0], -table[:, 2].round(9)))[:top].tolist())
+    return len(table), map(rule, np.lexsort((-table[:, 1], -table[:, 0], -table[:, 2].round(9))))
 
 
 def _itemsets(orders: Orders, items: int, least: Thresholds) -> list[tuple[Array, Array]]:

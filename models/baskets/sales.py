@@ -21,7 +21,7 @@ _PRIOR = 10.0
 class ItemSales(NamedTuple):
     shares: Array
     """Of all sales: at three half-lives, then split at two. The five come first."""
-    count: Array
+    sold: Array
     repeat_rate: Array
     log_quantity: Array
     """The mean of ln(1 + quantity)."""

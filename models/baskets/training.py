@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from models.arrays import Array
 from models.baskets.lstm import BasketLSTM
@@ -67,11 +67,9 @@ def labels_of(pasts: Pasts, candidates: Array) -> Array:
     return labels
 
 
-def ndcg(pasts: Pasts, labels: Array, scores: Array) -> Array:
-    sizes = np.diff(pasts.orders.starts)[pasts.end]
-    gains = 1 / np.log2(2 + np.arange(labels.shape[1]))
-    hits = np.take_along_axis(labels, np.argsort(-scores, axis=1, kind="stable"), 1) > 0
-    found: Array = hits @ gains / np.cumsum(gains)[np.minimum(sizes, len(gains)) - 1]
+def ndcg(pasts: Pasts, lists: Array) -> Array:
+    sizes, gains = np.diff(pasts.orders.starts)[pasts.end], 1 / np.log2(2 + np.arange(lists.shape[1]))
+    found: Array = (labels_of(pasts, lists) > 0) @ gains / np.cumsum(gains)[np.minimum(sizes, len(gains)) - 1]
     return found
 
 
@@ -103,7 +101,7 @@ class Examples:
 
 def fit_lstm(lstm: BasketLSTM, pasts: Pasts, keys: Array, rng: np.random.Generator) -> None:
     """One pass over these pasts."""
-    _fit(lstm, lstm.config.lr, np.arange(len(pasts.end)), rng, lambda some: lstm.loss(pasts.take(some), keys, rng))
+    _fit(lstm, np.arange(len(pasts.end)), 24, rng, lambda some: lstm.loss(pasts.take(some), keys, rng))
 
 
 def fit_ranker(ranker: Ranker, examples: Examples, draws: int, rng: np.random.Generator) -> None:
@@ -114,12 +112,20 @@ def fit_ranker(ranker: Ranker, examples: Examples, draws: int, rng: np.random.Ge
         features, labels, real = (torch.from_numpy(array[some]).to(device).float() for array in arrays)
         return listwise(ranker(features), labels, real).mean()
 
-    _fit(ranker, ranker.config.lr, np.resize(rng.permutation(len(examples)), draws), rng, loss)
+    _fit(ranker, np.resize(rng.permutation(len(examples)), draws), 120, rng, loss)
 
 
-def _fit(model: nn.Module, lr: float, drawn: Array, rng: np.random.Generator, loss: Callable[[Array], Tensor]) -> None:
+def _fit(
+    model: BasketLSTM | Ranker,
+    drawn: Array,
+    least_steps: int,
+    rng: np.random.Generator,
+    loss: Callable[[Array], Tensor],
+) -> None:
+    """A small shop gets small batches, or it would get too few steps to learn from."""
+    lr = model.config.lr
     adam = torch.optim.AdamW(model.parameters(), lr, weight_decay=0.05, fused=True)
-    groups = np.array_split(rng.permutation(drawn), 1 + len(drawn) // _BATCH)
+    groups = np.array_split(rng.permutation(drawn), max(1 + len(drawn) // _BATCH, min(least_steps, len(drawn) // 16)))
     for done, group in enumerate(groups):
         loss(group).backward()
         adam.param_groups[0]["lr"] = lr * min((done + 1) / 4, 1 - done / len(groups))

@@ -1,6 +1,7 @@
 """The replica's part for orders."""
 
 from collections.abc import Mapping, Sequence
+from itertools import islice
 
 import numpy as np
 
@@ -62,7 +63,7 @@ class Baskets(ArrayState):
         kept = np.isin(orders.items, best)
         orders = orders._replace(items=orders.items[kept], starts=np.append(0, np.cumsum(kept))[orders.starts])
         least = max(2, sold[best[-1]] // 4) / len(orders.times)
-        return list(mine(orders, names, Thresholds(support=least), count))
+        return list(islice(mine(orders, names, Thresholds(support=least))[1], count))
 
     def load(self, state: Mapping[str, Array]) -> None:
         """Snapshots of the first release have no such part."""

@@ -1,15 +1,15 @@
 """The lists of `bought_together` and `next_order`, before the shop's rules."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from connectors.formats import read_arrays
 from connectors.records import Kind
-from models.arrays import Array, under
+from models.arrays import under
 from models.baskets.lstm import BasketLSTM
-from models.baskets.next_order import FEATURES, OWN, RANKER, Blend, Shop, describe, probabilities, scores_of
+from models.baskets.next_order import FEATURES, RANKER, REASONS, Blend, Shop, rank
 from models.baskets.orders import ORDER_LINE, pasts_of
 from models.baskets.together import fire
 from models.config.baskets import BasketLSTMConfig
@@ -17,9 +17,10 @@ from models.history import DAY_MS
 from models.ltr import Ranker
 from models.queries import SESSION_ITEMS
 from models.rules import Rules
-from models.selection import best_of
+from models.selection import empty_shortlist
 from streams.baskets.notes import Asker
 from streams.config import EngineConfig
+from streams.curation import Proposal
 from streams.replica import Replica
 
 if TYPE_CHECKING:
@@ -29,14 +30,6 @@ SURFACES_AFTER = {Kind.CART: ("bought_together",), Kind.PURCHASE: ("bought_toget
 _MOST_AT_ONCE = 256
 
 
-class Proposal(NamedTuple):
-    """Per asker, item indices best first, padded with 0."""
-
-    items: Array
-    scores: Array
-    reasons: Array
-
-
 def blend_from(weights: "Weights") -> Blend:
     arrays = read_arrays(weights.arrays)
     lstm = BasketLSTM(BasketLSTMConfig.model_validate(weights.settings), arrays["lstm.keys"])
@@ -44,10 +37,8 @@ def blend_from(weights: "Weights") -> Blend:
     return Blend(lstm.load(under("lstm", arrays)), ranker)
 
 
-def trained_from(weights: "Weights | None") -> Blend | None:
+def trained_from(weights: "Weights") -> Blend:
     """In float64, so that a score does not depend on the size of its batch."""
-    if weights is None or not weights.arrays:
-        return None
     blend = blend_from(weights)
     blend.lstm.double()
     return blend
@@ -79,39 +70,23 @@ class BasketSurfaces:
         return "counts+basket-lstm+ltr" if self.config.next_order == "default" else "basket-lstm"
 
     def _together(self, askers: Sequence[Asker], depth: int) -> Proposal:
-        """Where orders give too few rules, the pairs seen in sessions follow, with a score of 0."""
         keys = np.zeros((len(askers), max(SESSION_ITEMS, *(len(asker.basket) for asker in askers))), np.uint64)
         for row, asker in zip(keys, askers, strict=True):
             row[: len(asker.basket)] = asker.basket[::-1]
-        baskets = self.replica.vocabulary.find(keys)
-        items, scores = fire(self.replica.baskets.window, baskets, depth, self.config.rules)
-        reasons = np.array(["goes_with", "bought_together"], object)[np.sign(items)]
-        short, pairs = np.flatnonzero(items[:, -1] == 0), self.replica.models.get("rules")
-        if len(short) and isinstance(pairs, Rules):
-            partners = pairs.partners(baskets[short, :SESSION_ITEMS], 2 * depth + SESSION_ITEMS).items
-            for row, offered in zip(short.tolist(), partners.tolist(), strict=True):
-                taken, count = {0, *baskets[row].tolist(), *items[row].tolist()}, np.count_nonzero(items[row])
-                more = [item for item in offered if item not in taken][: depth - count]
-                items[row, count : count + len(more)] = more
-        return Proposal(items, scores, reasons)
+        baskets, config = self.replica.vocabulary.find(keys), self.config.rules
+        hints = empty_shortlist(len(askers), 0)
+        if config.sessions and isinstance(pairs := self.replica.models.get("rules"), Rules):
+            hints = pairs.partners(baskets[:, :SESSION_ITEMS].copy(), depth + SESSION_ITEMS)
+            hints.scores[:] *= config.sessions
+        items, scores, ruled = fire(self.replica.baskets.window, baskets, hints, depth, config)
+        return Proposal(items, scores, np.array(["goes_with", "bought_together"], object)[ruled.view(np.uint8)])
 
     def _next(self, askers: Sequence[Asker], trained: Blend | None, depth: int) -> Proposal:
         shop = shop_of(self.replica)
         pasts = pasts_of([self._believed(asker) for asker in askers], shop.vocabulary)
-        if trained and self.config.next_order == "basket-lstm":
-            indices, chances = probabilities(pasts, shop.vocabulary, trained.lstm)
-            rows, scores = best_of(np.where(indices > 0, chances, -1), depth)
-            return Proposal(indices[rows], np.maximum(scores, 0), np.full(rows.shape, "your_orders", object))
-
-        lstm, ranker = trained or (None, None)
         times = np.array([asker.time for asker in askers])
-        described = describe(pasts, times, shop, lstm, self.config.user_lines, max(OWN, depth))
-        scores = scores_of(described, ranker)
-        best = np.argsort(-scores, axis=1, kind="stable")[:, :depth]
-        personal = described.feature("lift") > 1
-        why = np.where(described.feature("bought") > 0, 2, personal)
-        items, scores, why = (np.take_along_axis(table, best, 1) for table in (described.candidates, scores, why))
-        return Proposal(items, scores, np.array(["trending", "your_orders", "buy_again"], object)[why])
+        items, scores, reasons = rank(pasts, times, shop, trained, self.config, depth)
+        return Proposal(items, scores, np.array(REASONS, object)[reasons])
 
     def _believed(self, asker: Asker) -> bytes:
         """An order with a date far ahead would stay the newest, and make all the others look old."""

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 
 from connectors.formats import read_arrays, store_arrays
-from models.arrays import Array, prefixed
+from models.arrays import prefixed
 from models.baskets.lstm import BasketLSTM
-from models.baskets.next_order import FEATURES, RANKER, Blend, describe, scores_of
+from models.baskets.next_order import FEATURES, RANKER, Blend, describe, rank
 from models.baskets.training import (
     Examples,
     Reorders,
@@ -31,8 +31,10 @@ NAME = "basket-lstm"
 _GROWTH = 0.08
 _LEAST_ORDERS = 200
 _MAX_HELD_OUT = 1000
-_EXAMPLES = 12_000
-_LEAST_DRAWS = 4000
+_JUDGED = 50
+"""The length of a held-out list."""
+_EXAMPLES = 15_000
+_LEAST_DRAWS = 2000
 
 
 class BasketLearner(Learner):
@@ -48,7 +50,9 @@ class BasketLearner(Learner):
 
     def jobs(self, round: Round) -> dict[str, Job]:
         window, earlier = round.replica.baskets.window, self._blend
-        if window.added - self._tried_at < max(_LEAST_ORDERS, _GROWTH * len(window.baskets)):
+        if NAME not in self.config.stages or window.added - self._tried_at < max(
+            _LEAST_ORDERS, _GROWTH * len(window.baskets)
+        ):
             return {}
         if earlier is None:
             served, self._trained_to = round.warm_start(NAME), 0
@@ -65,7 +69,8 @@ class BasketLearner(Learner):
         lstm.expect(counts[best], earlier.lstm if earlier else None)
         ranker = earlier.ranker if earlier else Ranker(RANKER, FEATURES)
         self._blend = Blend(lstm.to(round.device), ranker.to(round.device))
-        return {NAME: partial(self._train, round, self._blend, reorders, self._incumbent(round))}
+        incumbent = blend_from(round.version.models[NAME]) if NAME in round.version.models else None
+        return {NAME: partial(self._train, round, self._blend, reorders, incumbent)}
 
     def _train(self, round: Round, blend: Blend, reorders: Reorders, incumbent: Blend | None) -> Result:
         count, rng = len(reorders.serials), np.random.default_rng([self.config.seed, self._trained_to])
@@ -76,18 +81,19 @@ class BasketLearner(Learner):
         while done < end:
             upto = min(end, max(done + done // 3, _LEAST_ORDERS))
             self._log(round, blend, reorders.take(np.arange(max(done, min(upto, end - _EXAMPLES)), upto)))
-            replayed = rng.triangular(0, upto, upto, (blend.lstm.config.passes - 1) * (upto - done) + 500)
+            draws = max((blend.lstm.config.passes - 1) * (upto - done), min(_LEAST_DRAWS, 8 * upto))
+            replayed = rng.triangular(0, upto, upto, draws)
             drawn = np.concatenate((np.arange(done, upto), replayed.astype(np.int64)))
             fit_lstm(blend.lstm, reorders.pasts.take(drawn), round.replica.vocabulary.keys, rng)
             done = upto
         if len(self.examples):
             new = min(self.examples.added - added, _EXAMPLES)
-            fit_ranker(blend.ranker, self.examples, max(4 * new, min(_LEAST_DRAWS, 8 * len(self.examples))), rng)
+            fit_ranker(blend.ranker, self.examples, max(8 * new, min(_LEAST_DRAWS, 8 * len(self.examples))), rng)
         if not all(map(is_finite, blend)):
             self._blend, self.examples = None, Examples(_EXAMPLES)
             return Verdict(None, None), None
 
-        verdict = Verdict(*self._quality(round, (blend, incumbent), reorders.take(np.arange(end, count))))
+        verdict = self._verdict(round, blend, incumbent, reorders.take(np.arange(end, count)))
         arrays = prefixed("lstm", blend.lstm.state()) | prefixed("ranker", weights_of(blend.ranker))
         arrays["trained_to"] = np.array([self._trained_to])
         weights = Weights(blend.lstm.config.model_dump(), store_arrays(arrays), list(FEATURES))
@@ -98,16 +104,11 @@ class BasketLearner(Learner):
             described = describe(some.pasts, times, shop, blend.lstm, self.config.baskets.user_lines)
             self.examples.add(described, labels_of(some.pasts, described.candidates), some.users)
 
-    def _quality(self, round: Round, blends: tuple[Blend | None, ...], held_out: Reorders) -> list[float]:
-        totals: Array = np.zeros(len(blends))
+    def _verdict(self, round: Round, candidate: Blend, incumbent: Blend | None, held_out: Reorders) -> Verdict:
+        """Without an incumbent, the ranker must match the fixed formula. The LSTM alone has nothing to match."""
+        config, totals = self.config.baskets, np.zeros(2)
         for some, times, shop in as_they_were(held_out, round.replica.baskets.window, shop_of(round.replica)):
-            for i, blend in enumerate(blends):
-                lstm, ranker = blend or (None, None)
-                described = describe(some.pasts, times, shop, lstm, self.config.baskets.user_lines)
-                labels = labels_of(some.pasts, described.candidates)
-                totals[i] += ndcg(some.pasts, labels, scores_of(described, ranker)).sum()
-        return [float(total) / len(held_out.users) for total in totals]
-
-    def _incumbent(self, round: Round) -> Blend | None:
-        served = round.version.models.get(NAME)
-        return blend_from(served) if served else None
+            lists = (rank(some.pasts, times, shop, one, config, _JUDGED).items for one in (candidate, incumbent))
+            totals += [ndcg(some.pasts, items).sum() for items in lists]
+        new, old = (totals / len(held_out.users)).tolist()
+        return Verdict(new, old if incumbent or config.next_order == "default" else None)
