@@ -1,6 +1,7 @@
 """Ranking for revenue by reinforcement learning."""
 
 import copy
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -12,8 +13,7 @@ from models.weights import silence, tower
 
 BUY, CONTINUE, LEAVE = range(3)
 _WEIGHT_DECAY = 0.05
-_RESTRAINT = 0.01
-"""What a unit of action costs, so that a lever that earns nothing stays near neutral."""
+_CONTRAST = 10
 
 
 class Pages(NamedTuple):
@@ -42,7 +42,11 @@ class Actor(nn.Module):
         self.register_buffer("centre", torch.zeros(states))
 
     def forward(self, state: Tensor) -> Tensor:
-        return torch.tanh(self.network(state - self.centre))
+        return self.drive(state).tanh()
+
+    def drive(self, state: Tensor) -> Tensor:
+        drive: Tensor = self.network(state - self.centre)
+        return drive
 
 
 def full_backup(buy: Tensor, price: Tensor, carry_on: Tensor, next_value: Tensor, discount: float) -> Tensor:
@@ -67,6 +71,8 @@ class DPGFBE(nn.Module):
         """`price_unit` is a typical deal price: the networks work in multiples of it."""
         super().__init__()
         self.actor, self.config = actor, actor.config
+        self.restraint = 0.01
+        """What a unit of action costs, so that a lever that earns nothing stays near neutral."""
         self.register_buffer("price_unit", torch.tensor(price_unit))
         self.critic = tower(actor.states + actor.actions, *self.config.layers, 1)
         self.shopper = silence(tower(actor.states + page_width, *self.config.layers, 5))
@@ -80,8 +86,8 @@ class DPGFBE(nn.Module):
         value: Tensor = (critic or self.critic)(torch.cat((state - self.actor.centre, action), 1))[:, 0]
         return value
 
-    def learn(self, pages: Pages, imagined: tuple[Tensor, Tensor] | None = None, pace: float = 1.0) -> None:
-        """One step on the mean over `pages`. `imagined` is another action in each state, and the page it leads to."""
+    def learn(self, pages: Pages, imagined: Sequence[tuple[Tensor, Tensor]] = (), pace: float = 1.0) -> None:
+        """One step on the mean over `pages`. `imagined` holds other actions, each with the page that it leads to."""
         price = pages.price / self.price_unit * (pages.outcome == BUY)
         with torch.no_grad():
             next_value = self.value(pages.next_state, self.slow_actor(pages.next_state), self.slow_critic).clamp(min=0)
@@ -89,12 +95,17 @@ class DPGFBE(nn.Module):
             sampled = price + self.config.discount * (pages.outcome == CONTINUE) * next_value
             loss = F.mse_loss(self.value(pages.state, pages.action), sampled)
         else:
-            action, page = imagined or (pages.action, pages.page)
-            loss = F.mse_loss(self.value(pages.state, action), self._backup(pages.state, page))
+            tried = imagined or [(pages.action, pages.page)]
+            actions, seen = (torch.cat(column) for column in zip(*tried, strict=True))
+            states = pages.state.repeat(len(tried), 1)
+            errors = (self.value(states, actions) - self._backup(states, seen)).view(len(tried), -1)
+            # The actor needs the differences between a state's actions, which are small beside those between states.
+            loss = errors.square().mean() + _CONTRAST * (errors - errors.mean(0)).square().mean()
             loss = loss + self._shopper_loss(pages, price, next_value)
         _descend(self._adam, loss, pace * self.config.critic_lr)
-        action = self.actor(pages.state)
-        loss = _RESTRAINT * action.square().sum(1).mean() - self.value(pages.state, action).mean()
+        # The cost is on what goes into the tanh, where a saturated action still has a gradient.
+        drive = self.actor.drive(pages.state)
+        loss = self.restraint * drive.square().sum(1).mean() - self.value(pages.state, drive.tanh()).mean()
         _descend(self._actor_adam, loss, pace * self.config.actor_lr)
         with torch.no_grad():
             for slow, fast in ((self.slow_actor, self.actor), (self.slow_critic, self.critic)):

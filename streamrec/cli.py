@@ -155,7 +155,7 @@ def simulate(
     discount: Annotated[
         list[float] | None, Option(min=0, max=1, metavar="X", help="Run default with this discount; may be repeated.")
     ] = None,
-    sessions: Annotated[int, Option(min=100, metavar="N", help="For each policy.")] = 24_000,
+    sessions: Annotated[int, Option(min=100, metavar="N", help="For each policy.")] = 36_000,
     seed: Annotated[int | None, Option(min=0, metavar="N")] = None,
     as_json: AsJson = False,
     config: ConfigFile = None,

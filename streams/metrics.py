@@ -32,7 +32,8 @@ class Metrics:
         self.trainer_restarts = Counter("streamrec_trainer_restarts", "Unexpected exits of the trainer", registry=own)
         self.judged = Gauge("streamrec_deployment_judged_lists", "Sampled lists whose user acted again", registry=own)
         self.hits = Gauge("streamrec_deployment_hits", "Judged lists that held the next item", registry=own)
-        self.policy_share = Gauge("streamrec_policy_share", "The RL policy's share; 0 while inactive", registry=own)
+        self.exploring = Gauge("streamrec_policy_exploring", "1 once the RL policy is on trial", registry=own)
+        self.policy_share = Gauge("streamrec_policy_share", "The share of sessions that it has won", registry=own)
         self.sessions = Gauge("streamrec_variant_sessions", "Sessions of each variant", ["variant"], registry=own)
         labels = ["variant", "measure"]
         self.estimates = Gauge("streamrec_variant_estimate", "A variant's outcomes", labels, registry=own)

@@ -179,6 +179,7 @@ class Service:
             replica = self.engine.replica
             self.metrics.set_totals(replica.outcomes)
             self.metrics.set_tally(replica.tally)
+            self.metrics.exploring.set(self.engine.funnel.served.policy is not None)
             self.metrics.policy_share.set(self.engine.funnel.served.policy_share)
             self.metrics.items.set(len(replica.vocabulary) - 1)
             self.metrics.version.set(self.engine.funnel.served.number)

@@ -30,6 +30,8 @@ class ShownLists:
         self._window_ms = window_ms
         self._waiting: OrderedDict[int, Slates] = OrderedDict()
         self._open: OrderedDict[int, _Open] = OrderedDict()
+        self._since_impression = _MAX_WAITING
+        """In logged lists."""
 
     def log(self, ids: list[int], slates: Slates) -> None:
         halved = torch.from_numpy(slates.features).half().numpy()
@@ -37,13 +39,18 @@ class ShownLists:
         entries = [np.pad(column, short[: column.ndim]) for column in (halved, *slates[1:4])]
         for list_id, *columns in zip(ids, *entries, *slates[4:], strict=True):
             self._waiting[list_id] = Slates(*(column.copy() for column in columns))
+        self._since_impression += len(ids)
         while len(self._waiting) > _MAX_WAITING:
             self._waiting.popitem(last=False)
 
     def infer(self, list_id: int, following: Array) -> Logged | None:
-        """For a shop that reports nothing, the user's next items stand for clicks."""
+        """For a shop that sends no impressions, the user's next items stand for clicks."""
         slate = self._waiting.get(list_id)
-        if slate is None or self._open or not (clicked := _among(slate.items, following)).any():
+        if (
+            slate is None
+            or self._since_impression < _MAX_WAITING
+            or not (clicked := _among(slate.items, following)).any()
+        ):
             return None
         return slate, _response(list_id, False, slate.items > 0, clicked)
 
@@ -56,6 +63,7 @@ class ShownLists:
         if opened := self._open.get(list_id):
             items, response = opened.slate.items, opened.response
             response.shown[_among(items, shown)] = True
+            self._since_impression *= not shown
             response.clicked[chosen := _among(items, clicked)] = True
             response.dwell[chosen] += dwell
 
@@ -70,11 +78,11 @@ class ShownLists:
             len(self._open) > _MAX_OPEN or now - next(iter(self._open.values())).time > self._window_ms
         ):
             _, slate, response = self._open.popitem(last=False)[1]
-            if not response.shown.any() and response.clicked.any():  # Whoever clicked has seen what stood above.
-                response.shown[: np.flatnonzero(response.clicked)[-1]] = True
-            response.shown[response.clicked] = True
             if response.shown.any():
-                yield slate, response
+                yield slate, response._replace(shown=response.shown | response.clicked)
+            elif response.clicked.any():
+                # Taking the entries down to the click as shown would teach that the last one is always chosen.
+                yield slate, response._replace(reported=np.array(False), shown=slate.items > 0)
 
     def forget(self, user: int) -> None:
         self._waiting = OrderedDict((key, slate) for key, slate in self._waiting.items() if slate.user != user)

@@ -2,6 +2,8 @@
 
 from itertools import islice
 
+from msgspec.structs import replace
+
 from connectors.lists import ListRequest
 from connectors.records import Kind
 from connectors.wire import WireEvent, to_event
@@ -15,10 +17,15 @@ from streams.replica import Replica
 from streams.versions import Served, Version
 
 T0 = 1_750_000_000_000
+NOW, HOUR = T0 + 10**6, 3_600_000
 
 
 def event(user, item, time=T0, **fields):
     return to_event(WireEvent(user_id=user, item_id=item, timestamp=time, **fields), Kind.CLICK, 0, "")
+
+
+def impression(made, number, items=None):
+    return event(made.user_id, None, NOW + number, type="impression", items=items, recommendation_id=made.id)
 
 
 def shop_events(count, seed=0):
@@ -43,6 +50,15 @@ class Rig:
         self.learning += checkpoint.learning
         self.dead_letters += checkpoint.dead_letters
         return [made for made in lists if surface in (None, made.surface)]
+
+    def with_history(self, count):
+        self.feed_slowly([replace(old, silent=True) for old in shop_events(count)], 200)
+        return self
+
+    def pass_time(self, time):
+        """The models' clock follows the latest users."""
+        for _ in range(2):
+            self.feed(*(event(f"passer{n}", "sku-1", time := time + 1) for n in range(9)))
 
     def preview(self, user, now=T0 + 10**7, **request):
         name = f"u:{user}"

@@ -10,27 +10,12 @@ from models.vocabulary import key_of
 from streamrec.settings import load_settings
 from streams.estimates import mean
 from streams.slates import slates_in
-from tests.rig import T0, Rig, event, shop_events
-
-NOW, HOUR = T0 + 10**6, 3_600_000
+from tests.rig import HOUR, NOW, T0, Rig, event, impression
 
 
 @pytest.fixture
 def rig(tmp_path):
-    rig, events = Rig(tmp_path), shop_events(600)
-    for old in events:
-        old.silent = True
-    rig.feed_slowly(events, 200)
-    return rig
-
-
-def impression(made, number, items=None):
-    return event(made.user_id, None, NOW + number, type="impression", items=items, recommendation_id=made.id)
-
-
-def pass_time(rig, time):
-    for _ in range(2):
-        rig.feed(*(event(f"passer{n}", "sku-1", time := time + 1) for n in range(9)))
+    return Rig(tmp_path).with_history(600)
 
 
 def reported(rig):
@@ -59,7 +44,7 @@ def test_an_item_that_is_shown_and_ignored_sinks_for_that_user_until_they_choose
 def test_an_impression_counts_once_and_may_name_only_its_list(rig):
     (made,) = rig.feed(event("ann", "sku-1", NOW))
     rig.feed(impression(made, 1), impression(made, 1))
-    pass_time(rig, NOW + HOUR)
+    rig.pass_time(NOW + HOUR)
     assert (rig.replica.outcomes["duplicate"], reported(rig)) == (1, {made.id: [{*map(key_of, made.items)}, set(), 0]})
 
 
@@ -68,15 +53,25 @@ def test_only_reported_lists_become_examples_with_their_clicks_and_sales(rig):
     chosen = made.items[1]
     rig.feed(event("ann", chosen, NOW + 2, recommendation_id=made.id), impression(made, 1, made.items[:3]))
     rig.feed(event("ann", chosen, NOW + 3, type="purchase", price=12.5, quantity=2))
-    pass_time(rig, NOW + HOUR)
+    rig.pass_time(NOW + HOUR)
     assert reported(rig) == {made.id: [{*map(key_of, made.items[:3])}, {key_of(chosen)}, 25]}
+
+
+def test_a_click_without_an_impression_says_nothing_of_how_far_the_user_looked(rig):
+    (made,), done = rig.feed(event("ann", "sku-1", NOW)), len(rig.learning)
+    rig.feed(event("ann", made.items[2], NOW + 1, recommendation_id=made.id))
+    rig.pass_time(NOW + HOUR)
+    logged = (slates_in(m.slates, m.slates.feature_names) for m in rig.learning[done:] if m.slates)
+    ((slates, responses),) = (pair for pair in logged if int(made.id, 16) in pair[1].ids)
+    assert (responses.reported.any(), responses.clicked.sum()) == (False, 1)
+    assert responses.shown.sum() == np.count_nonzero(slates.items) > 20
 
 
 @pytest.mark.parametrize(("bought", "refunded", "amounts"), [(6, 35, [30, -10]), (6, 37, [30]), (8, 9, [])])
 def test_late_purchases_and_refunds_amend_their_list_within_their_windows(rig, bought, refunded, amounts):
     (made,) = rig.feed(event("ann", "sku-1", NOW))
     rig.feed(event("ann", item := made.items[0], NOW + 1, recommendation_id=made.id))
-    pass_time(rig, NOW + HOUR)
+    rig.pass_time(NOW + HOUR)
     rig.feed(event("ann", item, NOW + bought * DAY_MS, order_id="o", price=10, quantity=3))
     rig.feed(event("ann", item, NOW + refunded * DAY_MS, order_id="o", price=10, quantity=-1))
     amendments = [amendment for message in rig.learning for amendment in message.amendments]

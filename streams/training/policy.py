@@ -21,9 +21,11 @@ from streams.versions import Weights
 
 _BUFFER_PAGES = 100_000
 _LEAST_SALES = 30
+_RESTRAINT, _CAUTION = 0.002, 20
+"""The fewer sales the model of the shopper has seen, the closer to neutral the policy is held."""
 _BATCH = 256
-_STEPS = (40, 2000)
-_IMAGINED_SPREAD = 0.3
+_STEPS = (60, 2000)
+_IMAGINED_SPREAD = 0.15
 
 
 class PolicyLearner(Learner):
@@ -56,9 +58,10 @@ class PolicyLearner(Learner):
         if not self._new or not self._held:
             return {}
         pages = np.concatenate(self._chunks)
-        if np.count_nonzero(pages["outcome"] == BUY) < _LEAST_SALES:
+        if (sales := np.count_nonzero(pages["outcome"] == BUY)) < _LEAST_SALES:
             return {}
         learner = self._learner = self._learner or self._start(round, pages)
+        learner.restraint = _RESTRAINT + _CAUTION / sales
         self._trial.weigh(*revenues)
         steps, self._new = int(np.clip(self._config.trainer.passes * self._new / _BATCH, *_STEPS)), 0
         return {"dpg-fbe": partial(self._train, learner, pages, steps, round.seed("dpg-fbe"))}
@@ -83,8 +86,8 @@ class PolicyLearner(Learner):
             )
             # The logged candidates tell what page any other action would have made, so the critic learns those too.
             noise = torch.from_numpy(_IMAGINED_SPREAD * rng.standard_normal(action.shape, np.float32))
-            other = (learner.actor(state).detach() + noise).clamp(-1, 1)
-            imagined = (other, imagined_summary(relevance, levers, shown, other))
+            others = (learner.actor(state).detach() + torch.stack((noise, -noise))).clamp(-1, 1)
+            imagined = [(other, imagined_summary(relevance, levers, shown, other)) for other in others]
             logged = Pages(state, action, summary(relevance, levers, shown), next_state, outcome.long(), price)
             learner.learn(logged, imagined, pace=min(1.0, 2 * (1 - done / steps)))
         if not is_finite(learner):

@@ -6,9 +6,9 @@ from models.arrays import Array
 
 SHARES = (0.0, 0.3, 0.9)
 """The steps by which the policy gains sessions. With the explored ones, they leave a control group."""
-_WINS, _FAILS = 2.33, 1.0
-_HALF_LIFE = 5000
-"""In sessions of the smaller group."""
+_WINS, _LOSES = 2.5, -2.5
+_HALF_LIVES = np.array([300, 5000, 200_000])
+"""In sessions of the smaller group. A large lead shows in a short memory, and a small one only in a long one."""
 _LEAST_WEIGHT = 100
 
 
@@ -17,29 +17,33 @@ class Trial:
 
     def __init__(self, share: float = 0.0, evidence: Array | None = None) -> None:
         self.share = share
-        self.evidence = np.zeros(4) if evidence is None else evidence
-        """Sums over rounds, each weighted by w = n₀n₁ / (n₀ + n₁): of 1, of both means, and of the variance."""
+        self.evidence = np.zeros((4, len(_HALF_LIVES))) if evidence is None else evidence
+        """Fading sums over rounds, weighted by n₀n₁ / (n₀ + n₁), of 1 and of both means; and their gap's variance."""
 
     @property
     def revenues(self) -> tuple[float, float]:
         """Per session, with the policy and without."""
-        weight, control, policy, _ = self.evidence.tolist()
+        weight, control, policy, _ = self.evidence[:, 1].tolist()
         return policy / max(weight, 1e-9), control / max(weight, 1e-9)
 
     @property
-    def lead(self) -> float:
-        """The policy's, in standard errors."""
-        weight, control, policy, variance = self.evidence.tolist()
-        return float((policy - control) / np.sqrt(variance)) if weight >= _LEAST_WEIGHT and variance > 0 else 0.0
+    def leads(self) -> Array:
+        """The policy's in each memory, in standard errors."""
+        weight, control, policy, variance = self.evidence
+        leads: Array = (policy - control) / np.sqrt(variance + 1e-30) * (weight >= _LEAST_WEIGHT)
+        return leads
 
     def weigh(self, control: list[float], policy: list[float]) -> None:
         """Takes each session's revenue in a round, and moves the share a step up, or back to nothing."""
-        if control and policy:
-            weight = len(control) * len(policy) / (len(control) + len(policy))
-            fade = 0.5 ** (weight / _HALF_LIFE)
-            news = weight * np.array([1, np.mean(control), np.mean(policy), np.var(control + policy)])
-            self.evidence = self.evidence * [fade, fade, fade, fade**2] + news
-            if self.lead > _WINS:
-                self.share = min((share for share in SHARES if share > self.share), default=self.share)
-            elif self.lead < _FAILS:
-                self.share = 0.0
+        if not (control and policy):
+            return
+        weight = len(control) * len(policy) / (len(control) + len(policy))
+        # Each group's own spread, or one large order in the small group would look like a lead.
+        centre = np.mean(control + policy)
+        variance = sum(np.mean(np.square(group - centre)) / len(group) for group in (control, policy))
+        news = weight * np.array([1, np.mean(control), np.mean(policy), weight * variance])
+        self.evidence = self.evidence * 0.5 ** (weight / _HALF_LIVES * [[1], [1], [1], [2]]) + news[:, None]
+        if self.leads.max() <= 0 or self.leads.min() < _LOSES:
+            self.share = 0.0
+        elif self.leads.max() > _WINS:
+            self.share = min((share for share in SHARES if share > self.share), default=self.share)
