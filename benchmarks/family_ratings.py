@@ -39,6 +39,7 @@ def surprises(spec: str, train: pl.DataFrame, test: pl.DataFrame) -> tuple[Array
     options = {"name": similarity.replace("euclidean", "msd"), "user_based": name == "user-knn"}
     algorithm: Any = {
         "pmf": surprise.SVD(biased=False, random_state=0),
+        "biased-mf": surprise.SVD(random_state=0),
         "nmf": surprise.NMF(random_state=0),
         "user-knn": surprise.KNNWithMeans(sim_options=options, verbose=False),
         "item-knn": surprise.KNNBasic(sim_options=options, verbose=False),
@@ -48,6 +49,11 @@ def surprises(spec: str, train: pl.DataFrame, test: pl.DataFrame) -> tuple[Array
     started = time.process_time()
     algorithm.fit(trainset)
     seconds = time.process_time() - started
+    if similarity == "euclidean":  # Surprise has only 1 / (1 + the mean squared difference).
+        rated = np.zeros((trainset.n_users, trainset.n_items), np.float32)
+        rated[*np.array(list(trainset.all_ratings()), int).T[:2]] = 1
+        overlap = rated @ rated.T if options["user_based"] else rated.T @ rated
+        algorithm.sim = (overlap > 0) / (1 + np.sqrt(overlap * (1 / np.maximum(algorithm.sim, 1e-9) - 1)))
     return np.array([algorithm.predict(*pair).est for pair in test["user_id", "item_id"].iter_rows()]), seconds
 
 

@@ -14,9 +14,9 @@ NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
 class MemberConfig(Config):
-    history: Count = 300
+    history: Count = 1000
     """A user is described by this many of their latest distinct items."""
-    recency: NonNegative = 1
+    recency: NonNegative = 2
     """Without ratings, the nth latest item weighs 1 / n to this power."""
 
     @property
@@ -36,14 +36,32 @@ class KNNConfig(MatrixConfig):
     similarity: Literal["cosine", "pearson", "euclidean"] = "cosine"
     neighbours: Count = 40
     """How many of the pool vote on one rating."""
+    shrinkage: NonNegative | None = None
+    """A similarity is multiplied by overlap / (overlap + shrinkage)."""
+
+    @property
+    def shrunk_by(self) -> float:
+        """The distance between few ratings is small by nature, so it needs the most."""
+        usual = 100 if self.rated and self.similarity == "euclidean" else 10
+        return usual if self.shrinkage is None else self.shrinkage
+
+
+class UserKNNConfig(KNNConfig):
     pool: Count = 500
-    """How many of the most similar users, or items, are kept."""
-    shrinkage: NonNegative = 10
+    """How many of the most similar users are found."""
     audience: Count = 2000
-    """Similar users are sought among this many of each item's newest users."""
+    """They are sought among this many of each item's newest users."""
 
 
 class ItemKNNConfig(KNNConfig):
+    pool: Count | None = None
+    """How many of the most similar items each item keeps."""
+
+    @property
+    def shrunk_by(self) -> float:
+        """The cosines of ratings are all near 1, so that shrunk ones would only tell which items are popular."""
+        return 0 if self.shrinkage is None and self.rated and self.similarity == "cosine" else super().shrunk_by
+
     @property
     def fitted(self) -> bool:
         """Whether the trainer fits it. Otherwise the streaming model of the same name serves."""
@@ -66,7 +84,7 @@ class SVDConfig(PCAConfig):
 class NMFConfig(MatrixConfig):
     factors: Factors = 32
     sweeps: Count = 100
-    penalty: NonNegative = 0.06
+    penalty: NonNegative = 0.04
     """λ for each rating."""
 
 
@@ -75,9 +93,9 @@ class PMFConfig(MatrixConfig):
     sweeps: Count = 12
     penalty: NonNegative = 0.05
     """λ for each rating."""
-    user_penalty: Positive = 1
-    item_penalty: Positive = 1
-    unseen: Positive = 0.05
+    user_penalty: Positive = 2
+    item_penalty: Positive = 3
+    unseen: Positive = 0.02
     """Without ratings, the weight of each cell as an observed zero."""
 
 
@@ -95,17 +113,16 @@ class NeuralConfig(MemberConfig):
 
 
 class SkipGramConfig(NeuralConfig):
+    table_lr: Positive = 0.3
     width: Factors = 48
     negatives: Count = 15
 
 
 class Item2VecConfig(SkipGramConfig):
-    recency: NonNegative = 2
     subsample: Positive = 0.001
 
 
 class TextConfig(SkipGramConfig):
-    recency: NonNegative = 2
     encoder: Literal["word2vec", "doc2vec", "sentence", "vector"] = "word2vec"
     sentence_model: str = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
     """A name on the Hugging Face hub, or a folder."""
@@ -116,7 +133,8 @@ class ConvMFConfig(PMFConfig, NeuralConfig):
     epochs: Count = 1
     """Of the network, after each sweep."""
     batch: Count = 128
-    item_penalty: Positive = 10
+    penalty: NonNegative = 0.03
+    item_penalty: Positive = 30
     width: Factors = 32
     """Of the word vectors, the filters of each size, and half the hidden layer."""
     words: Count = 100
@@ -126,7 +144,7 @@ class ConvMFConfig(PMFConfig, NeuralConfig):
 
 class MultiViewConfig(NeuralConfig):
     history: Count = 20
-    epochs: Count = 4
+    epochs: Count = 2
     layers: Layers = (128, 64)
     negatives: Count = 128
     gamma: Positive = 10
@@ -139,8 +157,7 @@ class DSSMConfig(MultiViewConfig):
 
 class YouTubeConfig(NeuralConfig):
     history: Count = 50
-    recency: NonNegative = 2
-    epochs: Count = 5
+    epochs: Count = 3
     form: Literal["tied", "published"] = "tied"
     width: Factors = 64
     layers: Layers = (128,)
@@ -151,18 +168,25 @@ class YouTubeConfig(NeuralConfig):
 
 class NCFConfig(NeuralConfig):
     batch: Count = 2048
-    factors: Factors = 32
+    lr: Positive = 0.0003
+    """Small, or the layers grow until the penalty on the embeddings no longer binds."""
+    table_lr: Positive = 0.15
+    factors: Factors = 64
     layers: Layers = (64, 32, 16)
     """The first is the width of the joined user and item embeddings."""
     negatives: Count = 4
-    penalty: NonNegative = 0.005
+    penalty: NonNegative = 0.03
     pretrain: bool = False
     pool: Count = 2000
     """As a source, a perceptron scores this many of the most popular items."""
 
 
+class MLPConfig(NCFConfig):
+    lr: Positive = 0.003
+
+
 class FamilyConfig(Config):
-    user_knn: KNNConfig = KNNConfig()
+    user_knn: UserKNNConfig = UserKNNConfig()
     item_knn: ItemKNNConfig = ItemKNNConfig()
     cluster: ClusterConfig = ClusterConfig()
     svd: SVDConfig = SVDConfig()
@@ -177,5 +201,5 @@ class FamilyConfig(Config):
     multiview: MultiViewConfig = MultiViewConfig()
     youtube: YouTubeConfig = YouTubeConfig()
     gmf: NCFConfig = NCFConfig()
-    mlp: NCFConfig = NCFConfig()
+    mlp: MLPConfig = MLPConfig()
     neumf: NCFConfig = NCFConfig()

@@ -18,6 +18,8 @@ from models.sequence.inputs import spans
 _WINDOWS = (3, 4, 5)
 _RECONSTRUCTION = 0.1
 _CHUNK = 512
+_LEAST_TEXTS = 400
+"""Read in a sweep. One pass over a smaller catalogue would teach the network too little."""
 
 
 class ConvMF(PMF[ConvMFConfig]):
@@ -55,7 +57,8 @@ class ConvMF(PMF[ConvMFConfig]):
         self.vectors = np.zeros_like(self.vectors)
         self.vectors[rated] = solved = self.solve_items(by_item[rated], users, self._read(rated))
         parts = [self.words, self.decoder, self.layers]
-        train(lambda at: self._loss(rated[at], solved[at]), parts, np.ones(len(rated), bool), self.config, self.rng)
+        config = self.config.model_copy(update={"epochs": max(self.config.epochs, min(8, _LEAST_TEXTS // len(rated)))})
+        train(lambda at: self._loss(rated[at], solved[at]), parts, np.ones(len(rated), bool), config, self.rng)
 
     def _loss(self, items: Array, solved: Array) -> Tensor:
         texts = self._texts[items]

@@ -8,6 +8,11 @@ from models.family.dataset import Dataset
 from models.family.similarity import KNN, Neighbourhood
 from models.family.tastes import Tastes, row_means
 
+_IMPLICIT_POOL = 200
+_RATED_POOL = 4000
+"""Wide, since a rating needs neighbours among the few items that the user has rated."""
+_MOST_PAIRS = 16_000_000
+
 
 class FittedItemKNN(KNN[ItemKNNConfig]):
     """A rating is Σ sim(i, j) r(u, j) / Σ sim(i, j). Without ratings, similarities are summed."""
@@ -18,7 +23,8 @@ class FittedItemKNN(KNN[ItemKNNConfig]):
     def _fit(self, data: Dataset, new_from: int) -> None:
         items = data.matrix(len(self.vocabulary), self.config.rated)[0].T.tocsr()
         own = np.arange(items.shape[0], dtype=np.int32)
-        nearest = Neighbourhood(items, self.config, audience=len(own)).nearest(items, own)
+        pool = self.config.pool or (_RATED_POOL if self.config.rated else _IMPLICIT_POOL)
+        nearest = Neighbourhood(items, self.config, len(own), min(pool, _MOST_PAIRS // len(own))).nearest(items, own)
         # A rating rests on the neighbours of the item in question, and a list on those of the user's items.
         self.similar = nearest.T.tocsr() if self.config.rated else nearest
         self.mean = items.data.mean(keepdims=True)

@@ -31,10 +31,10 @@ class _Measure(NamedTuple):
 class Neighbourhood:
     """The rows of a matrix, ready to be searched. Ratings compare where both have one; other rows compare whole."""
 
-    def __init__(self, matrix: csr_array, config: KNNConfig, audience: int) -> None:
+    def __init__(self, matrix: csr_array, config: KNNConfig, audience: int, pool: int) -> None:
         self._columns, self._sizes = rows_of(matrix.T.tocsr()), np.diff(matrix.indptr).astype(np.float64)
         similarity = _SIMILARITIES[config.similarity]
-        self._measure = _Measure(similarity, config.rated, float(config.shrinkage), audience, config.pool)
+        self._measure = _Measure(similarity, config.rated, float(config.shrunk_by), audience, pool)
 
     def nearest(self, queries: csr_array, own: Array) -> csr_array:
         """[queries, rows]: the greatest positive similarities, best first, leaving out each query's `own` row."""
@@ -130,29 +130,49 @@ def _similarity(kind: int, n: float, ab: float, a: float, b: float, aa: float, b
 @kernel
 def _vote(left: Rows, right: Rows, similar_left: bool, most: int, slots: Array, out: Rows) -> None:
     room = min(len(slots), len(right.columns)) + 1
-    weights, ratings = np.empty((room, most), np.float32), np.empty((room, most), np.float32)
-    held, weakest = np.empty(room, np.int32), np.empty(room, np.int32)
+    # Each item's votes, as weight and rating. Once there are `most`, they form a heap with the weakest first.
+    votes, held, least = np.empty((room, most, 2), np.float32), np.empty(room, np.int32), np.empty(room, np.float32)
     for row in range(len(left.bounds) - 1):
         first, count = out.bounds[row], 1
         out.columns[first], out.values[first] = 0, 0
         for entry in range(left.bounds[row], left.bounds[row + 1]):
-            via = left.columns[entry]
+            via, a = left.columns[entry], left.values[entry]
             for at in range(right.bounds[via], right.bounds[via + 1]):
-                item, a, b = right.columns[at], left.values[entry], right.values[at]
+                item, b = right.columns[at], right.values[at]
                 weight, rating = (a, b) if similar_left else (b, a)
                 if not slots[item]:
-                    slots[item], out.columns[first + count], held[count] = count, item, 0
+                    slots[item], out.columns[first + count], held[count], least[count] = count, item, 0, 0
                     count += 1
                 slot = slots[item]
-                place = held[slot] if held[slot] < most else weakest[slot]
-                if held[slot] < most or weight > weights[slot, place]:
-                    weights[slot, place], ratings[slot, place] = weight, rating
-                    held[slot] = min(held[slot] + 1, most)
+                if held[slot] < most:
+                    votes[slot, held[slot], 0], votes[slot, held[slot], 1] = weight, rating
+                    held[slot] += 1
                     if held[slot] == most:
-                        weakest[slot] = np.argmin(weights[slot])
+                        for place in range(most // 2, -1, -1):
+                            _sink(votes, slot, place, votes[slot, place, 0], votes[slot, place, 1])
+                        least[slot] = votes[slot, 0, 0]
+                elif weight > least[slot]:
+                    _sink(votes, slot, 0, weight, rating)
+                    least[slot] = votes[slot, 0, 0]
         for slot in range(1, count):
             total, weighted = 0.0, 0.0
             for place in range(held[slot]):
-                total, weighted = total + weights[slot, place], weighted + weights[slot, place] * ratings[slot, place]
+                total, weighted = (
+                    total + votes[slot, place, 0],
+                    weighted + votes[slot, place, 0] * votes[slot, place, 1],
+                )
             out.values[first + slot], slots[out.columns[first + slot]] = weighted / total, 0
         out.bounds[row + 1] = first + count
+
+
+@kernel
+def _sink(votes: Array, slot: int, place: int, weight: float, rating: float) -> None:
+    """Puts a vote at `place` in a heap, or as far below it as it belongs."""
+    last = votes.shape[1] - 1
+    while 2 * place < last:
+        child = 2 * place + 1
+        child += votes[slot, min(child + 1, last), 0] < votes[slot, child, 0]
+        if votes[slot, child, 0] >= weight:
+            break
+        votes[slot, place, 0], votes[slot, place, 1], place = votes[slot, child, 0], votes[slot, child, 1], child
+    votes[slot, place, 0], votes[slot, place, 1] = weight, rating

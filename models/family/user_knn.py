@@ -7,14 +7,14 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from models.arrays import Array
-from models.config.family import KNNConfig
+from models.config.family import UserKNNConfig
 from models.family.dataset import Dataset
 from models.family.similarity import KNN, Neighbourhood
 from models.family.tastes import Tastes, owners, refilled, row_means
 from models.vocabulary import Vocabulary
 
 
-class UserKNN(KNN[KNNConfig]):
+class UserKNN(KNN[UserKNNConfig]):
     """A rating is mean(u) + Σ sim(u, v)(r(v, i) − mean(v)) / Σ sim(u, v). Without ratings, similarities are summed.
 
     Neighbours are found as the user is served, among the users of the last fit.
@@ -50,7 +50,7 @@ class UserKNN(KNN[KNNConfig]):
         matrix = self.matrix
         self._rows, self._neighbourhood = (
             Vocabulary(self.users),
-            Neighbourhood(matrix, self.config, self.config.audience),
+            Neighbourhood(matrix, self.config, self.config.audience, self.config.pool),
         )
         if self.config.rated:
             self._mean = float(matrix.data.sum()) / max(1, matrix.nnz)
