@@ -33,7 +33,9 @@ def main(
         options = [*(["--items", items] if items else []), *(["--rate", rate] if rate else [])]
         said = streamrec("send", events, *options, *shop.options()).stderr
         sent = int(said.split("Sent ")[1].split()[0].replace(",", ""))
-        eventually(lambda: sum(worker.metric("lists_total") for worker in running) >= sent, 900, pause=0.5)
+        eventually(
+            lambda: sum(worker.metric("lists_total", surface="next_item") for worker in running) >= sent, 900, pause=0.5
+        )
         used, trained = cpu_seconds(*pids) - before[0], cpu_seconds(*trainers) - before[1]
         seconds, lists = time.monotonic() - started, shop.lists(sent)
         report(

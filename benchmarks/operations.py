@@ -41,6 +41,20 @@ def main() -> None:
             eventually(lambda: all(w.metric("deployment_records") > 40_000 + number for w in both), pause=0.02)
 
         report(slowest_of_30_to_reach_both_workers_seconds=max(timed(lambda n=n: spread(n)) for n in range(30)))
+
+        def restock(available: bool) -> None:
+            shop.produce(shop.topics.items, [{"item_id": "sku-1", "available": available}])
+            path = "/recommendations/x?size=500"
+            eventually(lambda: all(("sku-1" in w.json(path)["items"]) == available for w in both), pause=0.02)
+
+        report(slowest_of_30_stock_changes_seconds=max(timed(lambda n=n: restock(n % 2 == 1)) for n in range(30)))
+
+        def log_in(number: int) -> None:
+            before = sum(w.metric("lists_total") for w in both)
+            shop.produce(clicks, [{"user_id": f"member-{number}", "anonymous_id": number, "item_id": "sku-1"}])
+            eventually(lambda: sum(w.metric("lists_total") for w in both) > before, pause=0.02)
+
+        report(slowest_of_30_logins_seconds=max(timed(lambda n=n: log_in(n)) for n in range(30)))
         before = cpu_seconds(both[0].process.pid)
         time.sleep(10)
         report(idle_share_of_a_core=(cpu_seconds(both[0].process.pid) - before) / 10)

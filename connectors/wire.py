@@ -34,7 +34,7 @@ KINDS = {kind.name.lower(): kind for kind in Kind} | {
     for joint in (" ", "_", "-", "")
 }
 
-_IDENTIFY = Kind.IDENTIFY  # Looking up an enum's member is slow.
+_IDENTIFY, _IMPRESSION = Kind.IDENTIFY, Kind.IMPRESSION  # Looking up an enum's member is slow.
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MILLISECOND = timedelta(milliseconds=1)
 
@@ -134,7 +134,8 @@ def to_event(wire: WireEvent, default: Kind, received: int, position: str) -> Ev
     time = parse_time(wire.timestamp) if wire.timestamp is not None and timed else received
     event_id = _text(wire.event_id, "event_id")
     if event_id is None:
-        content = (user, kind, time, items, order_id, (anonymous_id, traits) if kind is _IDENTIFY else wire.query)
+        more = wire.recommendation_id if kind is _IMPRESSION else wire.query
+        content = (user, kind, time, items, order_id, (anonymous_id, traits) if kind is _IDENTIFY else more)
         event_id = xxh3_64_hexdigest(msgspec.msgpack.encode(content)) if timed else position
     return Event(
         user, event_id, kind, time, items, False, session_id, order_id, prices, quantities, anonymous_id,

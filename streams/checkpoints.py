@@ -1,13 +1,13 @@
 """A partition's durable state: restoring it from the changelog, and the one order in which it is saved."""
 
 import asyncio
-import time
 from collections.abc import Awaitable, Iterable
 from typing import Any
 
 from aiokafka import TopicPartition
 from msgspec import Struct
 
+from connectors.clock import now_ms
 from connectors.formats import Format
 from connectors.kafka.admin import TOMBSTONE_MS, Described
 from connectors.kafka.clients import Outgoing, Producer, reading
@@ -50,7 +50,7 @@ class Changelog:
         stored = self._store.get(self._prefix + _COPY_KEY)
         copy = COPY_FORMAT.decode(stored) if stored else Copy("", -1, 0)
         # An old copy may have missed deletions that the changelog no longer shows.
-        recent = copy.written > _now() - (TOMBSTONE_MS - DAY_MS)
+        recent = copy.written > now_ms() - (TOMBSTONE_MS - DAY_MS)
         if not (recent and copy.topic_id == self._topic_id and first <= copy.offset <= end):
             self._store.delete_range(self._prefix, prefix_of(self.partition + 1))
             copy.offset = first
@@ -82,7 +82,7 @@ class Changelog:
             deliver(cluster.changelog, self.partition, ((key, value, []) for key, value in checkpoint.changes)),
             deliver(cluster.learning, 0, ((None, LEARNING_FORMAT.encode(m), []) for m in checkpoint.learning)),
             deliver(cluster.dead_letters, 0, _dead_letters(checkpoint.dead_letters)),
-            *(deliver(cluster.events, *part) for part in forwarding(checkpoint.forwarded, self._partitions, _now())),
+            *(deliver(cluster.events, *part) for part in forwarding(checkpoint.forwarded, self._partitions, now_ms())),
         )
         return ends[0], ends[1]
 
@@ -93,7 +93,7 @@ class Changelog:
         shard.saved(checkpoint, self._copy(changelog_end))
 
     def _copy(self, offset: int) -> tuple[bytes, bytes]:
-        return self._prefix + _COPY_KEY, COPY_FORMAT.encode(Copy(self._topic_id, offset, _now()))
+        return self._prefix + _COPY_KEY, COPY_FORMAT.encode(Copy(self._topic_id, offset, now_ms()))
 
 
 def _dead_letters(rejections: list[tuple[Source, int, Rejected]]) -> Iterable[Outgoing]:
@@ -101,7 +101,3 @@ def _dead_letters(rejections: list[tuple[Source, int, Rejected]]) -> Iterable[Ou
         place = {"topic": source.topic, "partition": source.partition, "offset": offset}
         headers = {"reason": rejected.reason, "detail": rejected.detail} | place
         yield rejected.key, rejected.value, [(name, str(value).encode()) for name, value in headers.items()]
-
-
-def _now() -> int:
-    return time.time_ns() // 1_000_000

@@ -17,7 +17,7 @@ _NEW_SECONDS = 86_400
 _OLD_ARRIVALS_ONE_IN = 16
 _LEAST_SIZE_FOR_A_SLOT = 5
 _RECENT_ITEMS = 1000
-_SPARE_FILLERS = 100
+_SPARE_FILLERS, _FILLERS_PER_GROUP = 50, 3
 
 Columns = tuple[list[str], list[float], list[str]]
 """A list's items, scores and reasons."""
@@ -37,12 +37,14 @@ class Order(NamedTuple):
     surface: str
     size: int
     moments: Sequence[Moment]
-    excluded: Callable[[int], Iterable[int]]
+    excluded: Callable[[int], Iterable[int]] = lambda row: ()
     """The keys that a row must not hold."""
     checked: bool = False
     """Whether the proposal is already free of barred and excluded items."""
     barred: Array | None = None
     fills: bool = True
+    turns: list[int] | None = None
+    """`Curator.events_seen` as of each row, which must not get an item that came after it."""
 
 
 class _Limits(NamedTuple):
@@ -66,8 +68,7 @@ class Curator:
         while len(self._recent) > _RECENT_ITEMS:
             self._recent.popitem(last=False)
 
-    def curate(self, proposal: Proposal, order: Order, turns: list[int] | None = None) -> list[Columns]:
-        """`turns` holds `events_seen` as of each row, which must not get an item that came after it."""
+    def curate(self, proposal: Proposal, order: Order) -> list[Columns]:
         replica, size, rules = self.replica, order.size, self.replica.rules
         proposal = self._with_new_arrivals(self._boosted(proposal), order)
         hidden = self._hidden_kinds(order.surface)
@@ -89,7 +90,9 @@ class Curator:
             _, scores, reasons = self._columns(Proposal(*(column[row, places[:own]] for column in proposal)))
             names = replica.names[picked[:count]].tolist()
             if count < size and order.fills and order.barred is None:
-                names += self._unlearned(unwanted, turns[row] if turns else self.events_seen)[: size - count]
+                names += self._unlearned(unwanted, order.turns[row] if order.turns else self.events_seen)[
+                    : size - count
+                ]
             lists[row] = (names, scores + [0.0] * (len(names) - own), reasons + ["trending"] * (len(names) - own))
         return lists
 
@@ -166,12 +169,14 @@ def _pick(items: Array, limits: _Limits, unwanted: Array, picked: Array, places:
 
 @kernel
 def _first_few(facets: Array, items: Array, most: int) -> Array:
-    """Marks the first `most` items of each category and brand, counted by hash, and any that has neither."""
-    counts, kept = np.zeros(1 << 16, np.int32), np.zeros(len(items), np.bool_)
+    """Marks the first few items of each group, and of those the first `most` of each category and brand, by hash."""
+    counts, kept = np.zeros((2, 1 << 16), np.int32), np.zeros(len(items), np.bool_)
     for at in range(len(items)):
-        both = facets[items[at], 1] ^ (facets[items[at], 2] >> np.uint64(16))
-        counts[both & np.uint64(0xFFFF)] += both != 0
-        kept[at] = counts[both & np.uint64(0xFFFF)] <= most
+        group, both = facets[items[at], 0], facets[items[at], 1] ^ (facets[items[at], 2] >> np.uint64(16))
+        counts[0, np.uint16(group)] += group != 0
+        if counts[0, np.uint16(group)] <= _FILLERS_PER_GROUP:
+            counts[1, np.uint16(both)] += both != 0
+            kept[at] = counts[1, np.uint16(both)] <= _FILLERS_PER_GROUP * most
     return kept
 
 

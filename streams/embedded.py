@@ -5,6 +5,7 @@ import uuid
 from collections import Counter
 from pathlib import Path
 
+from connectors.clock import now_ms
 from connectors.decoding import Decoder
 from connectors.http.backend import Submission, Unavailable
 from connectors.http.messages import Receipt, Refusal
@@ -16,7 +17,7 @@ from streams.config import EngineConfig
 from streams.engine import BATCH, Delivery
 from streams.local import LocalState
 from streams.messages import Source
-from streams.service import Service, now
+from streams.service import Service
 from streams.shard import Checkpoint, Shard
 from streams.supervision import TrainerChild
 
@@ -65,7 +66,7 @@ class EmbeddedWorker(Service):
         return receipt
 
     async def route(self, inputs: Submission) -> Receipt:
-        received, request, (role, values, key) = now(), uuid.uuid4().hex, inputs
+        received, request, (role, values, key) = now_ms(), uuid.uuid4().hex, inputs
         await self.decoder.prepare(values, wait=False)
         records = [self.decoder.decode(role, key, value, received, f"{request}-{i}") for i, value in enumerate(values)]
         receipt: Receipt = await self._app.deliver(self._events, (records, received))
@@ -93,7 +94,7 @@ class EmbeddedWorker(Service):
         return receipt
 
     def _save(self, sync: bool) -> Checkpoint:
-        checkpoint = self._local.shard.take(now())
+        checkpoint = self._local.shard.take(now_ms())
         self._local.commit(checkpoint, sync)
         for message in checkpoint.learning:
             self.engine.replica.fold(message)
@@ -109,7 +110,7 @@ class EmbeddedWorker(Service):
         trimmed = 0
         while True:
             await asyncio.sleep(_TIDY_SECONDS)
-            self._local.shard.expire_idle(now())
+            self._local.shard.expire_idle(now_ms())
             if self._local.shard.changed and not self._broken.done():
                 self._save(sync=False)
             if (keep_from := self.releases.index().keep_from) > trimmed:

@@ -3,12 +3,12 @@
 import logging
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import product
 from operator import itemgetter
 
 import numpy as np
 
 from connectors.lists import Recommendations
-from models.arrays import Array
 from models.history import Moment
 from models.vocabulary import key_of
 from streams.baskets.notes import Asker
@@ -42,7 +42,7 @@ class Engine:
         self.funnel, self.curator = Funnel(config, replica, served, steers), Curator(replica)
         self.journal = Journal(self.funnel)
         self.feedback = Feedback(replica, self.journal.shown, self.journal.episodes)
-        self.intake = Intake(config, self.feedback, self._forget)
+        self.intake = Intake(config, self.feedback)
         self._baskets = BasketSurfaces(config, replica)
 
     @property
@@ -52,7 +52,8 @@ class Engine:
 
     def process(self, deliveries: Iterable[Delivery]) -> list[Recommendations]:
         triggers = self.intake.apply(deliveries)
-        return [made for at in range(0, len(triggers), BATCH) for made in self.recommend(triggers[at : at + BATCH])]
+        batches = (triggers[at : at + BATCH] for at in range(0, len(triggers) or 1, BATCH))
+        return [made for batch in batches for made in self.recommend(batch)]
 
     def recommend(self, triggers: list[Trigger], ranked: Ranked | None = None) -> list[Recommendations]:
         """`ranked` is the caller's own ranking of every trigger, if it has one."""
@@ -65,22 +66,15 @@ class Engine:
             own = self._next_item([triggers[i] for i in places], [first_turn + i for i in places], variant, ranked)
             lists += [(places[i], made) for i, made in own]
         for surface in ("bought_together", "next_order"):
-            lists += self._after_baskets(triggers, surface) if surface in self.config.surfaces else ()
+            lists += self._after_baskets(triggers, first_turn, surface) if surface in self.config.surfaces else ()
+        self._forget(self.intake.forgotten)
         if triggers:
             self.journal.settle(triggers[-1].shard.pending)
         return [made for _, made in sorted(lists, key=itemgetter(0))]
 
-    def basket_lists(
-        self,
-        surface: str,
-        askers: list[Asker],
-        moments: list[Moment],
-        size: int,
-        unwanted: Sequence[int] = (),
-        barred: Array | None = None,
-    ) -> tuple[list[Columns], str]:
+    def basket_lists(self, askers: list[Asker], order: Order) -> tuple[list[Columns], str]:
         """The lists, and the models that made them."""
-        served, depth = self.funnel.served, max(size, self.config.candidates)
+        surface, served, depth = order.surface, self.funnel.served, max(order.size, self.config.candidates)
         try:
             proposal = Proposal(*self._baskets.propose(surface, askers, served.baskets, depth))
         except Exception:
@@ -88,13 +82,17 @@ class Engine:
                 raise
             log.exception("could not make some %s lists, which get trending items", surface)
             proposal = _nothing(len(askers), depth)
-        excluded = [(*unwanted, *(asker.basket if surface == "bought_together" else ())) for asker in askers]
-        lists = self.curator.curate(proposal, Order(surface, size, moments, excluded.__getitem__, barred=barred))
+        held = [asker.basket if surface == "bought_together" else () for asker in askers]
+        lists = self.curator.curate(proposal, order._replace(excluded=lambda row: (*order.excluded(row), *held[row])))
         return lists, f"{self._baskets.label(surface, served.baskets)}@{served.number}"
 
-    def current(self, moment: Moment) -> list[int]:
-        """The keys that a `next_item` list leaves out."""
-        return current_items(moment) if self.config.exclude_current else []
+    def order_for(self, moments: list[Moment], size: int | None = None, unwanted: Sequence[int] = ()) -> Order:
+        """For what the funnel proposes at these moments."""
+
+        def excluded(row: int) -> Iterable[int]:
+            return (*unwanted, *(current_items(moments[row]) if self.config.exclude_current else ()))
+
+        return Order("next_item", size or self.config.size, moments, excluded, checked=not unwanted)
 
     def label(self, variant: str) -> str:
         served, plan = self.funnel.served, self.funnel.plans[variant]
@@ -115,14 +113,13 @@ class Engine:
         heard, label, lists = [scored[row] for row in rows], self.label(variant), []
         if heard:
             proposal = Proposal(*(a if len(rows) == len(a) else a[rows] for a in ranked.proposal))
-            moments = [triggers[i].moment for i in heard]
-            order = Order("next_item", self.config.size, moments, lambda row: self.current(moments[row]), checked=True)
-            for i, columns in zip(heard, self.curator.curate(proposal, order, [turns[i] for i in heard]), strict=True):
+            order = self.order_for([triggers[i].moment for i in heard])._replace(turns=[turns[i] for i in heard])
+            for i, columns in zip(heard, self.curator.curate(proposal, order), strict=True):
                 lists.append((i, _answer(triggers[i], ids[i], "next_item", columns, label)))
                 self.feedback.listed(ids[i], columns[0])
         return lists
 
-    def _after_baskets(self, triggers: list[Trigger], surface: str) -> list[Numbered]:
+    def _after_baskets(self, triggers: list[Trigger], first_turn: int, surface: str) -> list[Numbered]:
         askers = {
             i: trigger.asker
             for i, trigger in enumerate(triggers)
@@ -131,7 +128,8 @@ class Engine:
         if not askers:
             return []
         asked = [triggers[i] for i in askers]
-        lists, label = self.basket_lists(surface, [*askers.values()], [t.moment for t in asked], self.config.size)
+        order = Order(surface, self.config.size, [t.moment for t in asked], turns=[first_turn + i for i in askers])
+        lists, label = self.basket_lists([*askers.values()], order)
         answers = (_answer(t, _list_id(t, surface), surface, own, label) for t, own in zip(asked, lists, strict=True))
         return list(zip(askers, answers, strict=True))
 
@@ -152,9 +150,12 @@ class Engine:
             log.exception("could not rank for one event, which gets trending items")
         return Ranked(_nothing(len(moments), width))
 
-    def _forget(self, user: int) -> None:
-        for part in (self.journal, *self.funnel.served.servers.values()):
-            part.forget(user)
+    def _forget(self, users: set[int]) -> None:
+        """After the batch's lists, since their last events may be in it."""
+        if users:
+            self.journal.forget(users)
+            for server, user in product(self.funnel.served.servers.values(), users):
+                server.forget(user)
 
 
 def _nothing(lists: int, width: int) -> Proposal:

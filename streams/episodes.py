@@ -3,6 +3,7 @@
 from collections import OrderedDict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -29,6 +30,7 @@ PAGE = np.dtype(
 """This is a stored format."""
 
 _MAX_SESSIONS = 10_000
+_MAX_PAGES = 100
 _LEAST_LOGGED_SHARE = 0.2
 
 Episode = tuple[int, float, bytes]
@@ -39,13 +41,13 @@ Episode = tuple[int, float, bytes]
 class _Page:
     list_id: int
     keys: Array
+    """Of the candidates."""
     row: Array
     reported: bool = False
 
 
 @dataclass(slots=True)
 class _Session:
-    id: int
     arm: int
     logged: bool
     time: int = 0
@@ -53,51 +55,43 @@ class _Session:
     pages: list[_Page] = field(default_factory=list)
 
 
+class Listing(NamedTuple):
+    """A live event's list, as a row of a batch."""
+
+    id: int
+    steering: Steering
+    row: int
+    columns: Array
+    keys: Array
+    """With `columns`, the candidates in their final order."""
+
+
 class Episodes:
     """Its memory is not saved: losing it costs a few episodes."""
 
-    def __init__(self, gap_ms: float) -> None:
-        self._gap_ms, self._reports = gap_ms, False
+    def __init__(self, gap_ms: float, size: int) -> None:
+        self._gap_ms, self._size, self._reports = gap_ms, size, False
         self._open: OrderedDict[int, _Session] = OrderedDict()
-        self._finished: list[_Session] = []
-        self._paid: dict[tuple[int, int], float] = {}
+        """By session and not by user, so that one goes on through a login."""
+        self._pages: dict[int, _Page] = {}
 
-    def paid(self, moment: Moment, revenue: float) -> None:
-        """Comes before `add` for the same moment."""
-        if revenue and self._open:
-            self._paid[moment.user, moment.end] = revenue + self._paid.get((moment.user, moment.end), 0)
-
-    def add(self, moment: Moment, time: int, steering: Steering, row: int, share: float) -> _Session | None:
-        """Takes a live event, and returns its session if the list made for it is wanted as a page."""
-        session, identity = self._open.pop(moment.user, None), session_of(moment)
-        if session and session.id != identity:
-            self._finished.append(session)
-        if not session or session.id != identity:
-            arm, lot = int(steering.arms[row]), identity % 1000 / 1000
-            session = _Session(identity, arm, arm == EXPLORING or lot < max(share, _LEAST_LOGGED_SHARE))
-        self._open[moment.user], session.time = session, time
-        session.revenue += (revenue := self._paid.pop((moment.user, moment.end), 0))
+    def add(self, moment: Moment, time: int, revenue: float, listing: Listing, logged_share: float) -> None:
+        """The event is the outcome of the session's last page, and its list the next page, unless it was a purchase."""
+        session = self._open.pop(identity := session_of(moment), None)
+        if session is None:
+            arm, lot = int(listing.steering.arms[listing.row]), identity % 1000 / 1000
+            session = _Session(arm, arm == EXPLORING or lot < max(logged_share, _LEAST_LOGGED_SHARE))
+        self._open[identity], session.time, session.revenue = session, time, session.revenue + revenue
         if session.pages and (last := session.pages[-1].row)["outcome"] != BUY:
-            last["outcome"], last["next_state"] = BUY if revenue else CONTINUE, steering.state[row]
+            last["outcome"], last["next_state"] = BUY if revenue else CONTINUE, listing.steering.state[listing.row]
         if session.pages and revenue:
             session.pages[-1].row["price"] += revenue
-        return session if session.logged and not revenue else None
+        elif session.logged and not revenue and len(session.pages) < _MAX_PAGES:
+            self._pages[listing.id] = page = _page_of(listing, moment.user, self._size)
+            session.pages.append(page)
 
-    def finished(self, now: int) -> Iterator[Episode]:
-        self._paid.clear()
-        while self._open and (
-            len(self._open) > _MAX_SESSIONS or now - next(iter(self._open.values())).time > self._gap_ms
-        ):
-            self._finished.append(self._open.popitem(last=False)[1])
-        sessions, self._finished = self._finished, []
-        for session in sessions:
-            for page in session.pages:
-                page.row["shown"] *= page.reported or not self._reports
-            yield session.arm, session.revenue, b"".join([page.row.tobytes() for page in session.pages])
-
-    def shown(self, user: int, list_id: int, items: list[int]) -> None:
-        session = self._open.get(user)
-        if page := session and next((page for page in session.pages if page.list_id == list_id), None):
+    def shown(self, list_id: int, items: list[int]) -> None:
+        if page := self._pages.get(list_id):
             match = np.array(items[:MOST_SHOWN], np.uint64)[:, None] == page.keys
             first = match.argmax(1)[match.any(1)]
             order = np.concatenate((first, np.flatnonzero(~match.any(0))))
@@ -105,15 +99,31 @@ class Episodes:
             for name in ("relevance", "levers"):
                 page.row[name][: len(order)] = page.row[name][order]
 
-    def forget(self, user: int) -> None:
-        self._open.pop(user, None)
+    def finished(self, now: int) -> Iterator[Episode]:
+        while self._open:
+            if len(self._open) <= _MAX_SESSIONS and now - next(iter(self._open.values())).time <= self._gap_ms:
+                return
+            session = self._close(next(iter(self._open)))
+            for page in session.pages:
+                page.row["shown"] *= page.reported or not self._reports
+            yield session.arm, session.revenue, b"".join([page.row.tobytes() for page in session.pages])
+
+    def forget(self, users: set[int]) -> None:
+        for identity, session in list(self._open.items()):
+            if any(int(page.row["user"]) in users for page in session.pages):
+                self._close(identity)
+
+    def _close(self, identity: int) -> _Session:
+        session = self._open.pop(identity)
+        for page in session.pages:
+            self._pages.pop(page.list_id, None)
+        return session
 
 
-def page_of(list_id: int, user: int, steering: Steering, row: int, columns: Array, keys: Array, size: int) -> _Page:
-    """`columns` and `keys` are the candidates' in their final order."""
-    page, columns = np.zeros((), PAGE), columns[:CANDIDATES]
+def _page_of(listing: Listing, user: int, size: int) -> _Page:
+    page, steering, row, columns = np.zeros((), PAGE), listing.steering, listing.row, listing.columns[:CANDIDATES]
     page["user"], page["state"], page["action"] = user, steering.state[row], steering.action[row]
     page["relevance"], page["shown"], page["outcome"] = LEAST_RELEVANCE, min(size, MOST_SHOWN), LEAVE
-    page["relevance"][: len(columns)] = steering.relevance[row, columns]
-    page["levers"][: len(columns)] = steering.levers[row, columns]
-    return _Page(list_id, keys[:CANDIDATES].copy(), page)
+    page["relevance"][: len(columns)] = steering.relevance[row].take(columns)
+    page["levers"][: len(columns)] = steering.levers[row].take(columns, axis=0)
+    return _Page(listing.id, listing.keys[:CANDIDATES].copy(), page)

@@ -9,7 +9,6 @@ from msgspec import Struct
 
 from connectors.errors import StreamrecError
 from models.arrays import Array
-from streams.curation import Order
 from streams.engine import Engine
 from streams.estimates import Estimate, mean
 from streams.intake import Trigger
@@ -73,7 +72,7 @@ class Evaluation:
             zip(plans, engine.funnel.rank_by_each(moments, size, [engine.funnel.plans[p] for p in plans]), strict=True)
         )
         served = [made.items for made in engine.recommend(scored, ranked["default"])]
-        order = Order("next_item", size, moments, lambda row: engine.current(moments[row]), checked=True)
+        order = engine.order_for(moments)
         lists = [
             served
             if model == "default"
@@ -107,7 +106,7 @@ class Evaluation:
         return Results(self._engine.config.size, starts, models)
 
     def _score(self, before: _Shown, target: str, following: tuple[list[str], ...]) -> None:
-        _, event, moment = before.trigger
+        event, moment = before.trigger.event, before.trigger.moment
         if target == event.items[-1] and self._engine.config.exclude_current:
             return
         self._cases.append((moment.user >> 1, event.time, moment.start > 0))

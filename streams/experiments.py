@@ -6,11 +6,12 @@ from itertools import accumulate
 import numpy as np
 from msgspec import Struct
 
+from models.history import Moment
 from models.vocabulary import key_of
 from streams.config import EngineConfig
 from streams.estimates import Estimate, ratio
 from streams.messages import Learning
-from streams.sessions import User
+from streams.sessions import User, opens_session, session_of
 
 _USERS, _SESSIONS, _CONVERTED, _REVENUE, _LISTS, _SHOWN, _CLICKS = range(_TOTALS := 7)
 _NOTHING = (0.0,) * _TOTALS
@@ -46,23 +47,22 @@ class Experiment:
         return self._names[bisect_right(self._bounds, key_of(f"variant of {user}") / 2**64) if self._bounds else 0]
 
     def count(
-        self, user: User, variant: str, session: int | None, bought: bool, revenue: float, shown: bool, clicked: bool
+        self, user: User, variant: str, moment: Moment | None, bought: bool, revenue: float, shown: bool, clicked: bool
     ) -> Step:
-        """`session` is given for an event that triggers a list."""
+        """`moment` is given for an event that triggers a list. A refund takes back no more than was counted."""
         arm = f"{self._id}:{variant}"
-        _, last, converted, before = user.tally if user.tally and user.tally[0] == arm else (arm, 0, False, _NOTHING)
-        if opens := session is not None and session != last:
-            last, converted = session or 0, False
+        _, last, before = user.tally if user.tally and user.tally[0] == arm else (arm, 0, _NOTHING)
+        converted = session_of(moment) if moment and bought else last
         after = (
             1.0,
-            before[_SESSIONS] + opens,
-            before[_CONVERTED] + (bought and not converted),
-            before[_REVENUE] + revenue,
-            before[_LISTS] + (session is not None),
+            before[_SESSIONS] + bool(moment and opens_session(moment)),
+            before[_CONVERTED] + (converted != last),
+            max(before[_REVENUE] + revenue, 0),
+            before[_LISTS] + (moment is not None),
             before[_SHOWN] + shown,
             before[_CLICKS] + clicked,
         )
-        user.tally = (arm, last, converted or bought, after)
+        user.tally = (arm, converted, after)
         return arm, before, after
 
 

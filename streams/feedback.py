@@ -1,5 +1,6 @@
 """Joining impressions, clicks, purchases and refunds to the lists that they came from."""
 
+import math
 from collections import OrderedDict
 
 import numpy as np
@@ -13,10 +14,9 @@ from streams.episodes import Episodes
 from streams.experiments import Experiment
 from streams.pending import Pending
 from streams.replica import Replica
-from streams.sessions import Credit, User, session_of
+from streams.sessions import KEPT_CREDITS, Credit, User
 from streams.shown import ShownLists
 
-_KEPT_CREDITS = 100
 _REMEMBERED_LISTS = 20_000
 _MAX_LINE_VALUE = 1e12
 
@@ -35,14 +35,14 @@ class Feedback:
         if len(self._lists) > _REMEMBERED_LISTS:
             self._lists.popitem(last=False)
 
-    def note(self, pending: Pending, user: User, event: Event, moment: Moment | None) -> str:
-        """Takes any accepted event, and returns its user's variant."""
+    def note(self, pending: Pending, user: User, event: Event, moment: Moment | None) -> tuple[str, float]:
+        """Takes any accepted event, and returns its user's variant and what it earned."""
         variant, list_id, kind = self.experiment.variant_of(event.user), _list_id(event), event.kind
         revenue = 0.0
         if kind is Kind.IMPRESSION:
             self._impression(user, event, list_id)
         elif kind is Kind.PURCHASE:
-            revenue = self._purchase(pending, user, event, list_id, moment)
+            revenue = self._purchase(pending, user, event, list_id)
         elif kind is Kind.REFUND:
             revenue = self._refund(pending, user, event)
         elif moment and list_id:
@@ -52,36 +52,34 @@ class Feedback:
                 user.ignored = fatigue.after_choosing(user.ignored, key_of(item))
         if not event.silent and (moment or list_id or revenue):
             bought, shown = kind is Kind.PURCHASE, kind is Kind.IMPRESSION and bool(list_id)
-            clicked, session = kind is Kind.CLICK and bool(list_id), moment and session_of(moment)
-            pending.tallies.append(self.experiment.count(user, variant, session, bought, revenue, shown, clicked))
-            if moment:
-                self._episodes.paid(moment, revenue)
-        return variant
+            clicked = kind is Kind.CLICK and bool(list_id)
+            pending.tallies.append(self.experiment.count(user, variant, moment, bought, revenue, shown, clicked))
+        return variant, revenue
 
     def _impression(self, user: User, event: Event, list_id: int) -> None:
         if items := [key_of(item) for item in dict.fromkeys(event.items or self._lists.get(list_id, ()))]:
             user.ignored = fatigue.after_showing(user.ignored, items[: fatigue.KEPT_ITEMS], event.time)
             self._shown.report(list_id, event.time, shown=items)
-            self._episodes.shown(key_of(event.user), list_id, items)
+            self._episodes.shown(list_id, items)
 
     def _click(self, user: User, event: Event, list_id: int) -> None:
         items = [key_of(item) for item in event.items]
         self._shown.report(list_id, event.time, clicked=items, dwell=min(event.dwell_ms or 0, DAY_MS) / 1000)
-        user.credits = [*user.credits, *(Credit(item, event.time, list_id) for item in items)][-_KEPT_CREDITS:]
+        user.credits = [*user.credits, *(Credit(item, event.time, list_id) for item in items)][-KEPT_CREDITS:]
 
-    def _purchase(self, pending: Pending, user: User, event: Event, list_id: int, moment: Moment | None) -> float:
+    def _purchase(self, pending: Pending, user: User, event: Event, list_id: int) -> float:
         since = event.time - self._config.purchase_days * DAY_MS
         chosen = {credit.item: credit.list_id for credit in user.credits if credit.time >= since and not credit.paid}
         order = key_of(event.order_id or "")
         sales = [
-            Credit(item, event.time, list_id or chosen.get(item, 0), order, value or self._price(item))
-            for item, value in _values(event)
+            Credit(item, event.time, list_id or chosen.get(item, 0), order, self._value(item, price, count))
+            for item, price, count in _lines(event)
         ]
         if list_id:
             self._shown.report(list_id, event.time, clicked=[sale.item for sale in sales])
         for sale in sales:
             self._amend(pending, sale, sale.paid)
-        user.credits = [*user.credits, *sales][-_KEPT_CREDITS:]
+        user.credits = [*user.credits, *sales][-KEPT_CREDITS:]
         return sum(sale.paid for sale in sales)
 
     def _refund(self, pending: Pending, user: User, event: Event) -> float:
@@ -90,9 +88,10 @@ class Feedback:
         sales = [credit for credit in reversed(user.credits) if credit.paid and credit.time >= since]
         sales.sort(key=lambda sale: sale.order != order)
         total = 0.0
-        for item, value in _values(event) or [(s.item, 0) for s in sales if event.order_id and s.order == order]:
+        whole_order = [(sale.item, None, 1.0) for sale in sales if event.order_id and sale.order == order]
+        for item, price, count in _lines(event) or whole_order:
             if sale := next((sale for sale in sales if sale.item == item and sale.paid), None):
-                amount = min(value or sale.paid, sale.paid)
+                amount = sale.paid if price is None else min(abs(price * count), sale.paid)
                 sale.paid, total = sale.paid - amount, total - amount
                 self._amend(pending, sale, -amount)
         return total
@@ -101,9 +100,11 @@ class Feedback:
         if sale.list_id and value and not self._shown.add_value(sale.list_id, sale.item, value):
             pending.amendments.append(Amendment(sale.list_id, sale.item, value))
 
-    def _price(self, item: int) -> float:
-        index = self._replica.vocabulary.find(np.array([item], np.uint64))[0]
-        return round(float(np.expm1(self._replica.catalogue.log_price[index])), 2)
+    def _value(self, item: int, price: float | None, count: float) -> float:
+        if price is None:
+            index = self._replica.vocabulary.find(np.array([item], np.uint64))[0]
+            price = round(math.expm1(min(self._replica.catalogue.log_price[index], 100)), 2)
+        return min(max(price, 0) * max(count, 0), _MAX_LINE_VALUE)
 
 
 def _list_id(event: Event) -> int:
@@ -116,10 +117,8 @@ def _list_id(event: Event) -> int:
         return key_of(text)
 
 
-def _values(event: Event) -> list[tuple[int, float]]:
-    """Each line's item and amount; 0 where it has no price."""
+def _lines(event: Event) -> list[tuple[int, float | None, float]]:
+    """Each line's item, price and quantity."""
     blank: list[float | None] = [None] * len(event.items)
     lines = zip(event.items, event.prices or blank, event.quantities or blank, strict=True)
-    sign = abs if event.kind is Kind.REFUND else float
-    values = ((item, sign((price or 0) * (1 if count is None else count))) for item, price, count in lines)
-    return [(key_of(item), min(max(value, 0), _MAX_LINE_VALUE)) for item, value in values]
+    return [(key_of(item), price, 1 if count is None else count) for item, price, count in lines]

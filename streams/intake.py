@@ -1,7 +1,7 @@
 """What each record does to its user's state."""
 
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import msgspec
@@ -30,12 +30,11 @@ from streams.config import EngineConfig
 from streams.feedback import Feedback
 from streams.logins import Logins
 from streams.messages import Source
-from streams.sessions import KEPT_SEARCHES, Sessionizer, User
+from streams.sessions import KEPT_SEARCHES, MAX_PROFILE_BYTES, Sessionizer, User
 from streams.shard import Shard
 
 log = logging.getLogger(__name__)
 
-MAX_PROFILE_BYTES = 64 * 1024
 _MAX_QUERY_LENGTH = 200
 
 Outcome = str | Rejected | None
@@ -54,20 +53,23 @@ class Trigger(NamedTuple):
     event: Event
     moment: Moment
     variant: str
+    revenue: float
     asker: baskets.Asker | None
     """After a cart event or a purchase."""
 
 
 class Intake:
-    def __init__(self, config: EngineConfig, feedback: Feedback, on_forget: Callable[[int], None]) -> None:
-        self.config, self._feedback, self._on_forget = config, feedback, on_forget
+    def __init__(self, config: EngineConfig, feedback: Feedback) -> None:
+        self.config, self._feedback = config, feedback
+        self.forgotten: set[int] = set()
+        """The users that the latest `apply` has erased."""
         self.sessionizer = Sessionizer(config.sessions)
         self._logins = Logins(config, self.sessionizer)
         self._triggers: list[Trigger] = []
 
     def apply(self, deliveries: Iterable[Delivery]) -> list[Trigger]:
         """Changes the shards, and counts every input record under exactly one outcome."""
-        self._triggers = []
+        self._triggers, self.forgotten = [], set()
         for shard, record, source, offset in deliveries:
             try:
                 outcome = self._apply(shard, record)
@@ -127,8 +129,8 @@ class Intake:
         if event.traits and (refusal := _set_profile(event.user, user, event.traits)):
             return refusal
         self._record(shard, user, event)
-        if user.login and event.time <= user.login.until:  # It was overtaken by the login that followed it.
-            self._send(shard, self._logins.release(event.user, user))
+        if user.login:
+            self._send(shard, self._logins.catch_up(user, event))
         return "accepted"
 
     def _record(self, shard: Shard, user: User, event: Event) -> None:
@@ -138,12 +140,12 @@ class Intake:
             user.searches = (*user.searches, query)[-KEPT_SEARCHES:]
             shard.pending.searches.append((key_of(event.user), event.time, query))
         moment = self.sessionizer.add(user, event) if event.kind in TRIGGERS else None
-        variant = self._feedback.note(shard.pending, user, event, moment)
+        variant, revenue = self._feedback.note(shard.pending, user, event, moment)
         if event.kind in baskets.KINDS and (noted := baskets.note(user, event, self.config.baskets)):
             shard.pending.baskets.append(noted)
         if moment:
             asker = baskets.asker_after(user, event, self.config.baskets) if event.kind in baskets.KINDS else None
-            self._triggers.append(Trigger(shard, event, moment, variant, asker))
+            self._triggers.append(Trigger(shard, event, moment, variant, revenue, asker))
             shard.pending.moments.append((moment, event))
 
     def _update(self, shard: Shard, user: User, update: UserUpdate) -> Outcome:
@@ -173,15 +175,13 @@ class Intake:
             return
         shard.erase(name, max(time, user.forgotten or 0), seen)
         shard.pending.forgotten.append(key := key_of(name))
-        self._on_forget(key)
+        self.forgotten.add(key)
         for visitor in user.visitors:
             self._send(shard, Erasure(visitor, time))
 
 
 def _set_profile(name: str, user: User, fields: dict[str, object] | None) -> Rejected | None:
-    profile = merged(user.profile, fields)
-    if len(msgspec.msgpack.encode(profile)) > MAX_PROFILE_BYTES:
-        detail = f"the profile would exceed {MAX_PROFILE_BYTES} bytes"
-        return Rejected("too_large", detail, name[2:].encode(), msgspec.json.encode(fields))
-    user.set_profile(profile)
-    return None
+    if user.set_profile(merged(user.profile, fields)):
+        return None
+    detail = f"the profile would exceed {MAX_PROFILE_BYTES} bytes"
+    return Rejected("too_large", detail, name[2:].encode(), msgspec.json.encode(fields))

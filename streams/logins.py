@@ -7,12 +7,14 @@ An event with both ids makes this trip the first time, so that its own list alre
 
 import numpy as np
 
+from connectors.clock import now_ms
 from connectors.records import VISITOR, Claim, Event, Handover, Kind, merged
-from models.history import LINE
+from models.history import DAY_MS, LINE
 from streams.baskets import notes as baskets
 from streams.config import EngineConfig
-from streams.sessions import KEPT_SEARCHES, USER_FORMAT, Login, Sessionizer, User
+from streams.sessions import KEPT_CREDITS, KEPT_SEARCHES, USER_FORMAT, Login, Sessionizer, User
 
+_EVER = -(2**62)
 _KEPT_VISITORS = 200
 _CLAIM_AGAIN_MS = 60_000
 """A user may log out, browse as the visitor, and log in again."""
@@ -28,35 +30,38 @@ class Logins:
         visitor = f"{VISITOR}{event.anonymous_id}"
         if visitor not in user.visitors:
             return Claim(visitor, event.user, event.time, event)
-        if event.kind is Kind.IDENTIFY or event.time - user.visitors[visitor] >= _CLAIM_AGAIN_MS:
-            user.visitors[visitor] = max(event.time, user.visitors[visitor])
+        if event.kind is Kind.IDENTIFY or abs(event.time - user.visitors[visitor]) >= _CLAIM_AGAIN_MS:
+            user.visitors[visitor] = event.time
             return Claim(visitor, event.user, event.time)
         return None
 
     def answer(self, visitor: User, claim: Claim) -> Handover | None:
         """In the visitor's partition."""
-        login = visitor.login
+        login, times = visitor.login, np.frombuffer(visitor.lines, LINE)["time"]
+        # One login dated far ahead would own the device until then.
+        time = min(claim.time, max([now_ms(), *times[-1:].tolist()]) + DAY_MS)
         if login is None:
-            visitor.login = Login(claim.claimant, -(2**62), claim.time)
+            visitor.login = login = Login(claim.claimant, _EVER, time)
         elif login.user == claim.claimant:
-            login.until = max(login.until, claim.time)
-        elif claim.time >= login.until:
-            visitor.login = Login(claim.claimant, self._own_from(visitor, login, claim.time), claim.time)
+            login.until = max(login.until, time)
+        elif time >= login.until:
+            visitor.login = login = Login(claim.claimant, self._own_from(visitor, login, time), time)
             _take_traits(visitor)
-        else:  # A login that a later one has overtaken.
-            return Handover(claim.claimant, claim.user, claim.time, b"", claim.event)
-        return self.release(claim.user, visitor, claim.event)
+        else:  # An earlier person's login, as from an import: what lies before it is not the later person's.
+            earlier = Login(claim.claimant, login.after, time)
+            login.after = min(max(login.after, time + self._gap_ms), login.until)
+            _take_traits(visitor)
+            return _release(claim.user, visitor, earlier, claim.event)
+        return _release(claim.user, visitor, login, claim.event)
 
-    def release(self, name: str, visitor: User, event: Event | None = None) -> Handover | None:
-        """Takes out of `visitor` whatever belongs to the user who last logged in."""
-        assert visitor.login
-        login, lines = visitor.login, np.frombuffer(visitor.lines, LINE)
-        first, end = np.searchsorted(lines["time"], (login.after, login.until), side="right")
-        state = _take_traits(visitor)
-        state.lines, visitor.lines = lines[first:end].tobytes(), lines[end:].tobytes()
-        if event is None and state == User():
+    def catch_up(self, visitor: User, event: Event) -> Handover | None:
+        """Passes on a visitor's event that was overtaken by the login that followed it."""
+        login = visitor.login
+        if not (login and login.user and 0 <= login.until - event.time < DAY_MS):
             return None
-        return Handover(login.user, name, login.until, USER_FORMAT.encode(state), event)
+        if event.time <= login.after:
+            _take_traits(visitor)
+        return _release(event.user, visitor, login, None)
 
     def receive(self, user: User, handover: Handover) -> None:
         """Back in the user's partition. The shared models have counted these events already."""
@@ -73,7 +78,7 @@ class Logins:
         baskets.merge(user, visitor, self._config.baskets)
         user.add_ratings(visitor.ratings)
         user.searches = (*user.searches, *visitor.searches)[-KEPT_SEARCHES:]
-        user.ignored, user.credits = user.ignored or visitor.ignored, user.credits + visitor.credits
+        user.ignored, user.credits = user.ignored or visitor.ignored, (user.credits + visitor.credits)[-KEPT_CREDITS:]
 
     def _own_from(self, visitor: User, earlier: Login, time: int) -> int:
         """A second person gets the visitor's open session alone, and only if it began after the first had left."""
@@ -83,6 +88,17 @@ class Logins:
             return time
         began = int(lines["time"][lines["session"] == lines["session"][-1]][0])
         return began - 1 if began - earlier.until >= self._gap_ms + _CLAIM_AGAIN_MS else time
+
+
+def _release(name: str, visitor: User, login: Login, event: Event | None) -> Handover | None:
+    """Takes out of `visitor` what belongs to the login's user, and drops what is older."""
+    lines = np.frombuffer(visitor.lines, LINE)
+    first, end = np.searchsorted(lines["time"], (login.after, login.until), side="right")
+    state = _take_traits(visitor)
+    state.lines, visitor.lines = lines[first:end].tobytes(), lines[end:].tobytes()
+    if event is None and state == User():
+        return None
+    return Handover(login.user, name, login.until, USER_FORMAT.encode(state), event)
 
 
 def _take_traits(visitor: User) -> User:

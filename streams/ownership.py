@@ -10,6 +10,7 @@ from typing import Any
 
 from aiokafka import TopicPartition
 
+from connectors.clock import now_ms
 from connectors.kafka.admin import Described
 from connectors.kafka.batches import Fetched
 from connectors.kafka.clients import Outgoing, Producer, partition_for
@@ -20,7 +21,7 @@ from streams.checkpoints import Changelog
 from streams.engine import BATCH, Delivery
 from streams.following import Follower
 from streams.merging import Merger
-from streams.messages import ROUTED_FORMAT
+from streams.messages import ROUTED_FORMAT, Source
 from streams.routing import FORWARDED, partition_of, time_of
 from streams.service import Service
 from streams.shard import Shard, prefix_of
@@ -89,7 +90,7 @@ class Owner:
             async with self._emitting:
                 if self._failure:
                     raise self._failure
-                now = time.time_ns() // 1_000_000
+                now = now_ms()
                 for shard in self.shards.values():
                     shard.expire_idle(now)
                 taken = [(shard, shard.take(now)) for shard in self.shards.values() if shard.changed]
@@ -110,6 +111,9 @@ class Owner:
         entries = []
         for raw in records:
             routed = ROUTED_FORMAT.decode(raw.value)
+            if routed.sources == [FORWARDED]:  # These are known by their own place in the events partition.
+                routed.sources = [Source(raw.topic, raw.partition, self._topics[raw.topic].id)]
+                routed.records = [(0, raw.offset << 20 | i, entry[2]) for i, entry in enumerate(routed.records)]
             for source, offset, record in routed.records:
                 entries.append((Delivery(shard, record, routed.sources[source], offset), raw.offset, routed.time))
         return entries
@@ -138,13 +142,11 @@ def _holds(partition: int, partitions: int, user: str) -> bool:
 
 
 def _unseen(entries: list[tuple[Delivery, int, int]]) -> list[Delivery]:
-    """Drops what a router has sent twice."""
+    """Drops what a router has sent twice, and what is read again because a checkpoint fell within a fetch."""
     unseen = []
     for delivery, _, _ in entries:
         shard, _, source, offset = delivery
-        if source == FORWARDED:
-            unseen.append(delivery)
-        elif offset > shard.watermarks.get(source, -1):
+        if offset > shard.watermarks.get(source, -1):
             shard.watermarks[source] = offset
             unseen.append(delivery)
     return unseen

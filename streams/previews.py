@@ -48,7 +48,7 @@ class Previews:
         names, scores, reasons = columns = ([], [], [])
         if len(known := indices[indices > 0]):
             ranked = self._funnel.rank_these(moment, self._funnel.plans[variant], known)
-            order = Order("next_item", len(known), [moment], lambda _: (), fills=False)
+            order = Order("next_item", len(known), [moment], fills=False)
             names, scores, reasons = columns = self._engine.curator.curate(ranked.proposal, order)[0]
         for item, index in zip(items, indices, strict=True):
             if not index and self._replica.rules.allows(item, None):
@@ -69,12 +69,13 @@ class Previews:
                 self._funnel.rank(moments, size, self._funnel.plans[variant], barred).proposal,
                 engine.label(variant),
             )
-            order = Order("next_item", size, moments, lambda i: unwanted + engine.current(moments[i]), barred=barred)
-            lists = engine.curator.curate(proposal, order)
+            lists = engine.curator.curate(proposal, engine.order_for(moments, size, unwanted)._replace(barred=barred))
         else:
             cart = [*request.cart, *([request.item_id] if request.item_id else [])] or None
             askers = [asker_of(name, user, now, engine.config.baskets, cart) for name, user in users]
-            lists, label = engine.basket_lists(request.surface, askers, moments, size, unwanted, barred)
+            lists, label = engine.basket_lists(
+                askers, Order(request.surface, size, moments, lambda _: unwanted, barred=barred)
+            )
         return [
             _made(name, moment, request.surface, now, columns, label, variant)
             for (name, _), moment, columns in zip(users, moments, lists, strict=True)

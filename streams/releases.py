@@ -1,12 +1,12 @@
 """What the trainer has published on a shelf: versions, snapshots, and the operator's pin."""
 
 import logging
-import time
 from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
 
+from connectors.clock import now_ms
 from connectors.errors import StreamrecError
 from connectors.formats import Format
 from connectors.shelf import FolderShelf, Shelf
@@ -87,7 +87,7 @@ class Releases:
     def publish_version(self, number: int, blob: bytes, offset: int, verdicts: dict[str, Any], keep: int) -> None:
         self.shelf.put(f"weights-{number}", blob)
         index, pinned = self.index(), self.pinned()
-        index.versions.append(Release(number, time.time_ns() // 1_000_000, offset, verdicts))
+        index.versions.append(Release(number, now_ms(), offset, verdicts))
         dropped = [release for release in index.versions[:-keep] if release.number != pinned]
         index.versions = [release for release in index.versions if release not in dropped]
         self._replace_index(index, [f"weights-{release.number}" for release in dropped])

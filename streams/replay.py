@@ -2,7 +2,6 @@
 
 import os
 import tempfile
-import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from itertools import chain, islice
@@ -11,13 +10,14 @@ from typing import Self
 
 import torch
 
+from connectors.clock import now_ms
 from connectors.records import Event, Record
 from streams.config import EngineConfig
 from streams.engine import Delivery, Engine
 from streams.intake import Trigger
 from streams.loading import load_replica, load_version
 from streams.local import LocalState
-from streams.messages import Source
+from streams.messages import Learning, Source
 from streams.trainer import Trainer
 from streams.versions import VERSION_FORMAT, Served
 
@@ -75,9 +75,11 @@ class Replay(ExitStack):
         return self.engine.intake.apply([Delivery(self._local.shard, record, _FILE, 0) for record in records])
 
     def _learn(self, train_anyway: bool = False) -> None:
-        checkpoint = self._local.shard.take(time.time_ns() // 1_000_000)
+        checkpoint = self._local.shard.take(now_ms())
         if self._frozen:
-            checkpoint.learning = []
+            checkpoint.learning = [
+                Learning(m.written, forgotten=m.forgotten) for m in checkpoint.learning if m.forgotten
+            ]
             self.replica.outcomes.update(checkpoint.outcomes)
         for message in checkpoint.learning:
             self.replica.fold(message)

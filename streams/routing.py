@@ -24,7 +24,7 @@ HISTORY_MS = 3_600_000
 MAX_DEAD_LETTER_BYTES = 900_000
 _MAX_DEAD_KEY_BYTES = 16_000
 FORWARDED = Source("", -1, "")
-"""The source of what one partition sends another. It is part of a checkpoint, so it never comes twice."""
+"""The source of what one partition sends another. It is written within a checkpoint, so only once."""
 
 
 def partition_of(user: str, partitions: int) -> int:

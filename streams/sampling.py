@@ -76,8 +76,9 @@ class ListSampler:
             following,
         )
 
-    def forget(self, user: int) -> None:
-        self._waiting.pop(user, None)
+    def forget(self, users: set[int]) -> None:
+        for user in users:
+            self._waiting.pop(user, None)
 
 
 def samples_of(outcomes: list[Outcome], feature_names: list[str]) -> Samples:

@@ -12,6 +12,7 @@ import msgspec
 import torch
 from prometheus_client import generate_latest
 
+from connectors.clock import now_ms
 from connectors.decoding import Decoder
 from connectors.errors import StreamrecError
 from connectors.formats import NewerFormat
@@ -134,17 +135,17 @@ class Service:
             if at:
                 await asyncio.sleep(0.001)  # A timer, since a batch of events takes many turns of the loop.
             lists += self.previews.lists(
-                [(name, self._user(name)) for name in users[at : at + _USERS_AT_ONCE]], request, now()
+                [(name, self._user(name)) for name in users[at : at + _USERS_AT_ONCE]], request, now_ms()
             )
         return lists
 
     def similar(self, item: str, request: ListRequest) -> Recommendations | None:
         request = self._checked(request)
-        return self.previews.similar(item, request, now())
+        return self.previews.similar(item, request, now_ms())
 
     def rank(self, user: str | None, items: list[str]) -> Recommendations:
         self.require_ready()
-        made = self.previews.rank(user or VISITOR, self._user(user) if user else User(), items, now())
+        made = self.previews.rank(user or VISITOR, self._user(user) if user else User(), items, now_ms())
         made.anonymous_id = made.anonymous_id or None
         return made
 
@@ -158,7 +159,7 @@ class Service:
 
     def look_up(self, user: str, request: ListRequest) -> LookUp:
         request, state = self._checked(request), self._user(user)
-        return self.dashboard.look_up(state, *self.previews.lists([(user, state)], request, now()))
+        return self.dashboard.look_up(state, *self.previews.lists([(user, state)], request, now_ms()))
 
     def require_ready(self) -> None:
         if not self.ready:
@@ -211,7 +212,3 @@ class Service:
 
     def _prepare(self, number: int) -> Served:
         return Served(load_version(self.releases, number), self.config)
-
-
-def now() -> int:
-    return time.time_ns() // 1_000_000

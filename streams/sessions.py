@@ -20,6 +20,8 @@ KEPT_IDS = 2000
 KEPT_IMPRESSIONS = 64
 KEPT_RATINGS = 1000
 KEPT_SEARCHES = 10
+KEPT_CREDITS = 100
+MAX_PROFILE_BYTES = 64 * 1024
 
 _LINE = struct.Struct("<qQQQIHH")
 _SIZE = LINE.itemsize
@@ -32,6 +34,7 @@ class Login(msgspec.Struct, array_like=True):
     """Who last logged in as a visitor. The visitor's events of `after` < time ≤ `until` are theirs."""
 
     user: str
+    """Empty once they are no longer known."""
     after: int
     until: int
 
@@ -65,8 +68,8 @@ class User(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     impressions: bytes = b""
     """Like `seen`. They are so many that they would crowd the other ids out of it."""
     credits: list[Credit] = []
-    tally: tuple[str, int, bool, tuple[float, ...]] | None = None
-    """Their variant, their latest session and whether it has a purchase, and their totals."""
+    tally: tuple[str, int, tuple[float, ...]] | None = None
+    """Their variant, the latest session in which they bought, and their totals."""
     orders: bytes = b""
     cart: bytes = b""
 
@@ -89,10 +92,14 @@ class User(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     def moment(self, key: int, lines: bytes, start: int, first: int, end: int) -> Moment:
         return Moment(key, lines, start, first, end, self.tokens, self.ratings, self.searches, self.ignored)
 
-    def set_profile(self, profile: dict[str, Any] | None) -> None:
+    def set_profile(self, profile: dict[str, Any] | None) -> bool:
+        """False, with nothing changed, if it is too large."""
+        if len(msgspec.msgpack.encode(profile)) > MAX_PROFILE_BYTES:
+            return False
         fields = [item for item in sorted((profile or {}).items()) if isinstance(item[1], str | int | float)]
         tokens = [token_of(f"{name}={value}", PROFILE_BUCKETS) for name, value in fields[:PROFILE_FIELDS]]
         self.profile, self.tokens = profile, np.array(tokens, "<u2").tobytes().ljust(len(NO_PROFILE), b"\0")
+        return True
 
 
 USER_FORMAT = Format("user state", 2, User)
@@ -109,6 +116,13 @@ def last_line(moment: Moment) -> Line:
 
 def session_of(moment: Moment) -> int:
     return last_line(moment)[_SESSION]
+
+
+def opens_session(moment: Moment) -> bool:
+    """A late event that comes just before a known session does not."""
+    later = moment.lines[moment.end * _SIZE :][:_SIZE]
+    joins = later and _LINE.unpack(later)[_SESSION] == session_of(moment)
+    return moment.start == moment.first < moment.end and not joins
 
 
 def current_items(moment: Moment) -> list[int]:

@@ -10,7 +10,7 @@ from models.vocabulary import key_of
 from streams.config import EngineConfig
 from streams.messages import MARK_FORMAT, Learning, Mark, Source
 from streams.pending import Pending
-from streams.sessions import USER_FORMAT, User
+from streams.sessions import USER_FORMAT, Login, User
 
 MARK_KEY = b"mark"
 """No user's key can be this: each starts with its namespace and a colon."""
@@ -66,7 +66,11 @@ class Shard:
         if user := self._find(name):
             return user
         marker = self._find(_marker_of(name))
-        return User(seen=marker.seen, forgotten=marker.forgotten) if marker else User()
+        if marker is None or marker.forgotten is None:
+            return User()
+        # Whoever logs in next on a forgotten visitor's device is a second person.
+        login = Login("", marker.forgotten, marker.forgotten) if name.startswith(VISITOR) else None
+        return User(seen=marker.seen, forgotten=marker.forgotten, login=login)
 
     def erase(self, name: str, forgotten: int, seen: bytes) -> None:
         """Leaves only a marker under a hash of the name, which never expires."""
@@ -123,6 +127,7 @@ class Shard:
             rest = User(
                 user.touched, seen=user.seen, forgotten=user.forgotten, visitors=user.visitors, orders=user.orders
             )
+            rest.login = user.login and Login("", user.login.after, user.login.until)
             if not user.orders or idle > self._config.baskets.retention_ms:
                 self.pending.users[name] = None
             elif rest != user:

@@ -33,6 +33,10 @@ class ShownLists:
         self._since_impression = _MAX_WAITING
         """In logged lists."""
 
+    def wants(self, list_id: int) -> bool:
+        """Without impressions, these lists only repeat what `ltr` learns from, so a third of them will do."""
+        return self._since_impression < _MAX_WAITING or list_id % 3 == 0
+
     def log(self, ids: list[int], slates: Slates) -> None:
         halved = torch.from_numpy(slates.features).half().numpy()
         short = [(0, 0), (0, LOGGED_WIDTH - slates.items.shape[1]), (0, 0)]
@@ -57,13 +61,13 @@ class ShownLists:
     def report(
         self, list_id: int, time: int, shown: Sequence[int] = (), clicked: Sequence[int] = (), dwell: float = 0
     ) -> None:
+        self._since_impression *= not shown
         if (slate := self._waiting.pop(list_id, None)) is not None:
             nothing = np.zeros(LOGGED_WIDTH, np.bool_)
             self._open[list_id] = _Open(time, slate, _response(list_id, True, nothing, nothing.copy()))
         if opened := self._open.get(list_id):
             items, response = opened.slate.items, opened.response
             response.shown[_among(items, shown)] = True
-            self._since_impression *= not shown
             response.clicked[chosen := _among(items, clicked)] = True
             response.dwell[chosen] += dwell
 
@@ -84,9 +88,13 @@ class ShownLists:
                 # Taking the entries down to the click as shown would teach that the last one is always chosen.
                 yield slate, response._replace(reported=np.array(False), shown=slate.items > 0)
 
-    def forget(self, user: int) -> None:
-        self._waiting = OrderedDict((key, slate) for key, slate in self._waiting.items() if slate.user != user)
-        self._open = OrderedDict((key, opened) for key, opened in self._open.items() if opened.slate.user != user)
+    def forget(self, users: set[int]) -> None:
+        self._waiting = OrderedDict(
+            (key, slate) for key, slate in self._waiting.items() if int(slate.user) not in users
+        )
+        self._open = OrderedDict(
+            (key, opened) for key, opened in self._open.items() if int(opened.slate.user) not in users
+        )
 
 
 def _among(items: Array, wanted: Sequence[int] | Array) -> Array:

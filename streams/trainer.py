@@ -28,6 +28,7 @@ class Trainer:
         self.verdicts: dict[str, Verdict] = {}
         self.new_lines = self._held_lines = 0
         self.drifted = False
+        self._forgotten: list[int] = []
         self._trained_at, self._hit_rate = replica.clock.elapsed, ADWIN()
 
     def observe(self, message: Learning, trained_on: bool = False) -> None:
@@ -38,6 +39,7 @@ class Trainer:
             before = self._hit_rate.estimation
             self._hit_rate.update(hit)
             self.drifted |= self._hit_rate.drift_detected and self._hit_rate.estimation < before
+        self._forgotten += message.forgotten
         lines = len(message.observations.rows)
         self._held_lines = min(self._held_lines + lines, self.config.trainer.buffer_lines)
         if trained_on:
@@ -55,6 +57,9 @@ class Trainer:
     def train(self, threads: int) -> list[str]:
         """One round. Returns the models that have changed; if any has, `version` is a new one."""
         self.new_lines, self.drifted, self._trained_at = 0, False, self.replica.clock.elapsed
+        forgotten, self._forgotten = self._forgotten, []
+        for learner in self.learners if forgotten else ():  # Another partition may have told of them a moment later.
+            learner.observe(Learning(0, forgotten=forgotten), trained_on=False)
         round = Round(self.config, self.replica, self.version, self.device)
         jobs = {name: job for learner in self.learners for name, job in learner.jobs(round).items()}
         with ThreadPoolExecutor(threads, initializer=_prepare_thread) as pool:

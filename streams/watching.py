@@ -1,9 +1,9 @@
 """A worker's memory of the last few minutes, for the dashboard."""
 
-import time
 from collections import deque
 from copy import copy
 
+from connectors.clock import now_ms
 from connectors.http.panels import REJECTS_SHOWN, Reject, Sample, Vitals
 from connectors.records import Rejected
 
@@ -22,7 +22,7 @@ class Watch:
         self._totals: tuple[int, int, int] | None = None
 
     def reject(self, why: Rejected, source: str) -> None:
-        self._rejects.appendleft(Reject(time.time_ns() // 1_000_000, why.reason, why.detail, source))
+        self._rejects.appendleft(Reject(now_ms(), why.reason, why.detail, source))
 
     def sample(self, second: int, totals: tuple[int, int, int], lag: int) -> None:
         """`totals` are the records, hits and judged lists ever counted."""

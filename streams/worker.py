@@ -8,6 +8,7 @@ from pathlib import Path
 from aiokafka import TopicPartition
 from aiokafka.errors import IllegalStateError, KafkaError
 
+from connectors.clock import now_ms
 from connectors.decoding import Decoder
 from connectors.errors import StreamrecError
 from connectors.formats import Format
@@ -29,7 +30,7 @@ from streams.following import Follower
 from streams.ownership import Owner
 from streams.releases import Releases
 from streams.routing import Router, partition_of
-from streams.service import Service, now
+from streams.service import Service
 from streams.shard import Shard
 from streams.supervision import TrainerChild
 from streams.tenure import Tenure
@@ -145,7 +146,7 @@ class KafkaWorker(Service):
             self._rebuild(error)
         shelf, partitions = KafkaShelf(self.cluster), describe_topics(self.cluster)[self.cluster.events].partitions
         if not (stored := shelf.get("deployment")):
-            shelf.put("deployment", stored := DEPLOYMENT_FORMAT.encode((now(), partitions)))
+            shelf.put("deployment", stored := DEPLOYMENT_FORMAT.encode((now_ms(), partitions)))
         self._first_start, self._partitions = DEPLOYMENT_FORMAT.decode(stored)
         self.load(Releases(shelf))
 

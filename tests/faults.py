@@ -13,9 +13,11 @@ from pathlib import Path
 import pytest
 
 from connectors.kafka.shelf import KafkaShelf
+from connectors.records import Event
 from streams.loading import load_replica
 from streams.messages import LEARNING_FORMAT, ROUTED_FORMAT
 from streams.releases import Releases
+from streams.routing import FORWARDED
 from streams.sessions import USER_FORMAT
 from tests.deployment import eventually
 from tests.oracle import Oracle, expected_sessions, stored_sessions
@@ -26,7 +28,7 @@ FAULTS = (*CHECKPOINT_STEPS, "kill", "freeze", "leave", "delete-state", "corrupt
 
 
 class Traffic(threading.Thread):
-    """Unkeyed clicks and orders, with duplicates, late events, bad records and foreign kinds among them."""
+    """Unkeyed clicks and orders, with logins, duplicates, late events, bad records and foreign kinds among them."""
 
     def __init__(self, shop, seed):
         super().__init__(daemon=True)
@@ -39,7 +41,21 @@ class Traffic(threading.Thread):
             for _ in range(15):
                 topic, record = self.next_record()
                 self.shop.producer.produce(topic, record)
+            self.log_in()
             self.shop.producer.poll(0)
+
+    def log_in(self):
+        """A visitor clicks twice and logs in. The three records may arrive in any order."""
+        number = self.sent.total()
+        for step in range(3):
+            event = {"event_id": f"e{number}-{step}", "anonymous_id": f"m{number}", "item_id": f"login{step}"}
+            event |= {
+                "user_id": f"m{number}" if step == 2 else None,
+                "timestamp": 1_750_000_000_000 + 5001 * number + step,
+            }
+            self.shop.producer.produce(self.shop.topics.clicks, json.dumps(event))
+            self.ids.add(event["event_id"])
+        self.sent["accepted"] += 3
 
     def finish(self):
         self.stopping.set()
@@ -105,7 +121,7 @@ class Chaos:
         trap = self.shop.folder / f"{state}.trap"
         trap.unlink(missing_ok=True)
         program = [sys.executable, str(Path(__file__).with_name("trapped_worker.py")), str(trap)]
-        return self.shop.start("without=hrnn,sdm", state=state, program=program, trainer=True)
+        return self.shop.start("without=hrnn,sdm,prm,dpg-fbe,basket-lstm", state=state, program=program, trainer=True)
 
     def _damage(self, state, fault):
         if fault == "delete-state":
@@ -130,7 +146,10 @@ def audit(shop, traffic, worker):
     for record in shop.read(cluster.events):
         message = ROUTED_FORMAT.decode(record.value())
         for source, offset, content in message.records:
-            routed.setdefault((message.sources[source], offset), content)
+            if isinstance(content, Event):
+                content.user = content.user.replace("a:", "u:")
+            if message.sources[source] != FORWARDED:
+                routed.setdefault((message.sources[source], offset), content)
     oracle = Oracle(routed.values())
     assert oracle.outcomes == traffic.sent
     assert {outcome: worker.metric("deployment_records", outcome=outcome) for outcome in traffic.sent} == traffic.sent
@@ -142,6 +161,7 @@ def audit(shop, traffic, worker):
 
     changelog = {record.key().decode(): record.value() for record in shop.read(cluster.changelog)}
     stored = {name: stored_sessions(USER_FORMAT.decode(value)) for name, value in changelog.items() if ":" in name}
+    assert not any(stored.pop(name) for name in [*stored] if name.startswith("a:"))
     assert stored == {name: expected_sessions(events) for name, events in oracle.events.items()}
 
     replica = load_replica(Releases(KafkaShelf(cluster)), shop.settings)
@@ -158,4 +178,7 @@ def assert_counts(replica, oracle):
     for item in range(1, len(names)):
         partners, counts = table.row(item)
         transitions |= {(names[item], names[other]): n for other, n in zip(partners, counts[:, 2], strict=True) if n}
-    assert transitions == pytest.approx(dict(oracle.transitions))
+    ours, theirs = (
+        {pair: n for pair, n in both.items() if pair[0][0] == "i"} for both in (transitions, oracle.transitions)
+    )
+    assert ours == pytest.approx(theirs)

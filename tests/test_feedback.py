@@ -2,20 +2,25 @@ from collections import Counter
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 from connectors.errors import StreamrecError
+from connectors.records import ItemUpdate
 from connectors.wire import WireLine
 from models.history import DAY_MS
 from models.vocabulary import key_of
 from streamrec.settings import load_settings
 from streams.estimates import mean
+from streams.messages import LEARNING_FORMAT
 from streams.slates import slates_in
 from tests.rig import HOUR, NOW, T0, Rig, event, impression
 
 
 @pytest.fixture
 def rig(tmp_path):
-    return Rig(tmp_path).with_history(600)
+    rig = Rig(tmp_path).with_history(600)
+    rig.engine.journal.shown.wants = lambda list_id: True
+    return rig
 
 
 def reported(rig):
@@ -108,6 +113,29 @@ def test_the_tally_equals_a_plain_count_by_user_and_leaves_out_history(rig):
     (found,), (users, revenue) = rig.replica.tally.variants(), map(np.array, zip(*sessions, strict=True))
     assert (found.sessions, found.revenue_per_session) == (120, mean(revenue, users))
     assert found.click_rate == found.conversion == mean(revenue > 0, users)
+
+
+@pytest.mark.parametrize(
+    ("lines", "revenue"),
+    [([(0, 1)], 0), ([(None, 3)], 300), ([(5, 1), (None, -1)], 5), ([(1e300, 1e300)], 1e12)],
+)
+def test_what_an_order_is_worth(rig, lines, revenue):
+    rig.feed(ItemUpdate("sku-1", {"price": 100}), replace(event("ann", "sku-2", order_id=0, price=50), silent=True))
+    rig.feed(event("ann", "sku-2", NOW, order_id=0, type="refund", recommendation_id="f"))
+    rig.feed(event("ann", None, NOW + HOUR, order_id=1, items=[WireLine("sku-1", *line) for line in lines]))
+    assert rig.replica.tally.variants()[0].revenue_per_session.value == revenue
+
+
+def test_two_lists_shown_at_once_are_two_impressions(rig):
+    rig.feed(*(event("ann", None, type="impression", recommendation_id=name) for name in "ab"))
+    assert not rig.replica.outcomes["duplicate"]
+
+
+def test_nothing_of_a_user_is_logged_after_a_forget_in_the_batch_of_their_last_events(rig):
+    rig.feed(event("ann", "sku-1", NOW), event("ann", "sku-5", NOW + 1), event("ann", None, NOW + 2, type="forget"))
+    done = len(rig.learning)
+    rig.pass_time(NOW + HOUR)
+    assert key_of("u:ann").to_bytes(8, "little") not in b"".join(map(LEARNING_FORMAT.encode, rig.learning[done:]))
 
 
 def test_an_interval_is_the_usual_one_when_each_user_has_one_value():

@@ -1,6 +1,7 @@
 import random
 
 import pytest
+from msgspec.structs import replace
 
 from connectors.records import UserUpdate
 from models.history import DAY_MS
@@ -90,6 +91,40 @@ def test_a_second_person_gets_only_what_cannot_be_the_first_ones(rig, pause, own
     rig.feed(on_tablet("bob", "d", pause + 1))
     rig.feed(on_tablet("bob", "e", pause + 2 * MINUTE))
     assert (rig.items("u:ann"), rig.items("u:bob")) == (keys("ab"), keys(own + "de"))
+
+
+@pytest.mark.parametrize("twist", ["late", "idle", "forgotten", "imported", "misdated"])
+def test_a_second_person_never_gets_the_first_ones_order(rig, twist):
+    order, later = on_tablet(None, "a", 1, type="purchase"), 40 * DAY_MS
+    ann, bob = on_tablet("ann", "b", 0), on_tablet("bob", "c", later)
+    before, after = {
+        "late": ([on_tablet("ann", "b", later - 9), bob, replace(order, time=T0 + later - 5)], []),
+        "idle": ([ann, order], [bob]),
+        "forgotten": ([ann, event("ann", None, T0, type="forget"), order], [bob]),
+        "imported": ([bob, order, on_tablet("ann", "b", 2)], []),
+        "misdated": ([event("bob", "c", "2099-01-01", anonymous_id="tablet"), order], []),
+    }[twist]
+    for record in before:
+        rig.feed(record, now=T0 if record is order else T0 + later)
+    for shard in rig.shards:
+        shard.expire_idle(T0 + later)
+    rig.feed(*after, *[on_tablet("bob", "d", later + 5 * MINUTE)] * (twist != "misdated"))
+    assert not any(key_of("a") in session for session in rig.items("u:bob"))
+    assert not rig.shard_of("u:bob").user("u:bob").orders
+
+
+def test_logins_cannot_grow_a_profile_past_its_limit(rig):
+    for number in range(2):
+        rig.feed(UserUpdate("a:tablet", {f"field{number}": "x" * 60_000}))
+        rig.feed(on_tablet("ann", None, number, type="identify"))
+    assert [*rig.shard_of("u:ann").user("u:ann").profile] == ["field0"]
+
+
+def test_a_session_with_a_login_in_it_is_one_session_in_the_tally(rig):
+    for record in (on_tablet(None, "a", 5), on_tablet(None, "b", 0), on_tablet("ann", "a", 9, order_id=1, price=10)):
+        rig.feed(record)
+    (found,) = rig.replica.tally.variants()
+    assert (found.sessions, found.conversion.value, found.revenue_per_session.value) == (1, 1, 10)
 
 
 def test_browsing_between_two_logins_of_one_user_is_theirs(rig):

@@ -77,6 +77,17 @@ def test_caps_that_cannot_fill_a_list_are_still_kept(tmp_path):
     assert {len(items) for items in lists} == {12}
 
 
+def test_many_variants_of_few_products_still_fill_a_capped_list(tmp_path):
+    rig = Rig(tmp_path, rules={"one_per_group": True, "max_per_category": 10})
+    rig.feed(*(ItemUpdate(f"i{n}", {"category": f"c{n // 900}", "group_id": n // 30}) for n in range(1800)))
+    assert len(rig.feed(event("ann", "other"))[0].items) == 20
+
+
+def test_no_surface_lists_an_item_that_comes_later_in_its_batch(tmp_path):
+    lists = Rig(tmp_path).feed(event("ann", "mug", type="purchase"), event("bob", "later"), surface=None)
+    assert [made.items for made in lists[:3]] == [[], [], ["mug"]]
+
+
 def test_an_unavailable_item_leaves_every_surface(tmp_path, unruled):
     rig, gone = stocked(tmp_path), {items[0] for items in unruled}
     rig.feed(*(ItemUpdate(item, {"available": False}) for item in gone))

@@ -21,6 +21,8 @@ from streams.versions import Weights
 
 _BUFFER_PAGES = 100_000
 _LEAST_SALES = 30
+_LARGEST_DEAL = 30
+"""In median deals. Larger ones count as this, so that one mistyped price decides nothing."""
 _RESTRAINT, _CAUTION = 0.002, 20
 """The fewer sales the model of the shopper has seen, the closer to neutral the policy is held."""
 _BATCH = 256
@@ -60,9 +62,11 @@ class PolicyLearner(Learner):
         pages = np.concatenate(self._chunks)
         if (sales := np.count_nonzero(pages["outcome"] == BUY)) < _LEAST_SALES:
             return {}
+        most = _LARGEST_DEAL * float(np.median(pages["price"][pages["outcome"] == BUY]))
+        pages["price"] = np.minimum(pages["price"], most)
         learner = self._learner = self._learner or self._start(round, pages)
         learner.restraint = _RESTRAINT + _CAUTION / sales
-        self._trial.weigh(*revenues)
+        self._trial.weigh(*(np.minimum(group, most).tolist() for group in revenues))
         steps, self._new = int(np.clip(self._config.trainer.passes * self._new / _BATCH, *_STEPS)), 0
         return {"dpg-fbe": partial(self._train, learner, pages, steps, round.seed("dpg-fbe"))}
 

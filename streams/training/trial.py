@@ -10,13 +10,15 @@ _WINS, _LOSES = 2.5, -2.5
 _HALF_LIVES = np.array([300, 5000, 200_000])
 """In sessions of the smaller group. A large lead shows in a short memory, and a small one only in a long one."""
 _LEAST_WEIGHT = 100
+_STEP_WEIGHT = 200
+"""What must be learned between two steps up."""
 
 
 class Trial:
     """Each round is compared within itself, so that a good day cannot pass for a good policy while shares change."""
 
     def __init__(self, share: float = 0.0, evidence: Array | None = None) -> None:
-        self.share = share
+        self.share, self._since_step = share, 0.0
         self.evidence = np.zeros((4, len(_HALF_LIVES))) if evidence is None else evidence
         """Fading sums over rounds, weighted by n₀n₁ / (n₀ + n₁), of 1 and of both means; and their gap's variance."""
 
@@ -43,7 +45,9 @@ class Trial:
         variance = sum(np.mean(np.square(group - centre)) / len(group) for group in (control, policy))
         news = weight * np.array([1, np.mean(control), np.mean(policy), weight * variance])
         self.evidence = self.evidence * 0.5 ** (weight / _HALF_LIVES * [[1], [1], [1], [2]]) + news[:, None]
+        self._since_step += weight
         if self.leads.max() <= 0 or self.leads.min() < _LOSES:
             self.share = 0.0
-        elif self.leads.max() > _WINS:
+        elif self.leads.max() > _WINS and self._since_step >= _STEP_WEIGHT:
             self.share = min((share for share in SHARES if share > self.share), default=self.share)
+            self._since_step = 0
