@@ -18,7 +18,6 @@ from rich.table import Table
 
 from connectors.errors import StreamrecError
 from connectors.files.events import read_events
-from connectors.list_files import without_formulas
 from connectors.records import ItemUpdate, Kind
 from models.arrays import Array
 from models.baskets.mining import Rule, Thresholds, TooManyRules, mine
@@ -40,6 +39,8 @@ from streams.sessions import User
 _PRINTED = 50
 _EXPORT_ROWS = 50_000
 _SIDES = ("antecedent", "consequent")
+_FORMULA = r"^(\s*[=+\-@]|[\t\r\n])"
+"""How text starts that a spreadsheet would run."""
 
 Row = dict[str, Any]
 
@@ -75,7 +76,7 @@ def run_rules(
     elif as_json:
         sys.stdout.buffer.write(msgspec.json.encode(list(rows)) + b"\n")
     elif count:
-        _print_rules(rows)
+        _print_rules(islice(rules, shown), titles)
     hint = f"; {shown:,} are shown (--top)" if shown < count else "" if count else "; try a lower --min-support"
     errors.print(f"{count:,} rules in {len(orders.times):,} orders{hint}")
 
@@ -124,18 +125,20 @@ def _export(rows: Iterator[Row], path: Path, titled: bool) -> None:
             file.write((",".join([*Rule._fields, *texts[2:]]) + "\n").encode("utf-8-sig"))
         while some := list(islice(rows, _EXPORT_ROWS)):
             if path.suffix == ".csv":
-                joined = pl.LazyFrame([row | {name: " + ".join(row[name]) for name in texts} for row in some])
-                without_formulas(joined).collect().write_csv(file, include_header=False)
+                joined = pl.DataFrame([row | {name: " + ".join(row[name]) for name in texts} for row in some])
+                joined.with_columns(pl.col(texts).str.replace(_FORMULA, "'${1}")).write_csv(file, include_header=False)
             else:
                 file.write(msgspec.json.Encoder().encode_lines(some))
 
 
-def _print_rules(rows: Iterator[Row]) -> None:
+def _print_rules(rules: Iterator[Rule], titles: Mapping[str, str]) -> None:
+    def cell(names: tuple[str, ...]) -> str:
+        lines = (f"{name} {titles.get(name, '')}" for name in names)
+        return "\n+ ".join("".join(c if c.isprintable() else " " for c in line) for line in lines)
+
     table = Table("Bought", "Also bought", "Orders", "Support", "Confidence", "Lift", box=box.SIMPLE_HEAD)
-    for row in rows:
-        sides = (" + ".join(row.get(f"{side}_titles") or row[side]) for side in _SIDES)
-        figures = f"{row['baskets']:,}", f"{row['support']:.4f}", f"{row['confidence']:.3f}", f"{row['lift']:.2f}"
-        table.add_row(*("".join(c if c.isprintable() else " " for c in side) for side in sides), *figures)
+    for left, right, orders, support, confidence, lift in rules:
+        table.add_row(cell(left), cell(right), f"{orders:,}", f"{support:.4f}", f"{confidence:.3f}", f"{lift:.2f}")
     Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 160).print(table)
 
 

@@ -50,9 +50,8 @@ class BasketLearner(Learner):
 
     def jobs(self, round: Round) -> dict[str, Job]:
         window, earlier = round.replica.baskets.window, self._blend
-        if NAME not in self.config.stages or window.added - self._tried_at < max(
-            _LEAST_ORDERS, _GROWTH * len(window.baskets)
-        ):
+        due = window.added - self._tried_at >= max(_LEAST_ORDERS, _GROWTH * len(window.baskets))
+        if not due or NAME not in self.config.stages:
             return {}
         if earlier is None:
             served, self._trained_to = round.warm_start(NAME), 0
