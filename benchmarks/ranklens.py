@@ -19,6 +19,7 @@ from models.config.funnel import LTRConfig
 from models.config.rankers import RankersConfig
 from models.ltr import LOSSES, PRIOR, Ranker
 from models.ltr_training import KEPT, ExampleBuffer, Examples, RankerTraining
+from models.rankers.base import entries_at
 from models.rankers.buffer import SlateBuffer
 from models.rankers.building import slate_model
 from models.rankers.metrics import arp, mrr, ndcg, ranked, standard_error
@@ -78,8 +79,7 @@ def prm(data: RankLens, upstream: list[Array], seed: int, **settings: Any) -> Ar
     """It is given each list in the order of the ranker that was trained with the same seed."""
     order = np.argsort(-upstream[seed], axis=1)
     at = np.arange(len(order))[:, None], order
-    entries = {name: getattr(data.slates, name)[at] for name in ("features", "items", "categories")}
-    slates = data.slates._replace(scores=upstream[seed][at], **entries)
+    slates = entries_at(data.slates._replace(scores=upstream[seed]), at)
     reordered = data._replace(slates=slates, responses=data.responses._replace(clicked=data.responses.clicked[at]))
     return np.take_along_axis(slate_ranker("prm", reordered, seed, **settings), order.argsort(1), axis=1)
 

@@ -5,7 +5,7 @@ from river import facto, optim
 
 from models.config.rankers import RankersConfig
 from models.ltr import PRIOR
-from models.rankers.base import PADDING
+from models.rankers.base import PADDING, entries_at
 from models.rankers.buffer import SlateBuffer
 from models.rankers.building import slate_model
 from models.rankers.ftrl import FTRL
@@ -100,7 +100,7 @@ def held_out_hits(name, slates, clicked, **settings):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_an_exact_score_does_not_depend_on_the_rest_of_the_batch_or_on_its_layout(name):
-    model, slates = any_trained(name), random_lists(np.random.default_rng(1), 150, 30)
+    model, slates = any_trained(name), random_lists(np.random.default_rng(1), 150, 40)
     by_feature = slates._replace(features=slates.features.transpose(2, 0, 1).copy().transpose(1, 2, 0))
     whole = model.score(by_feature, exact=True)
     for rows in (slice(1), slice(3, 20), slice(70, 150)):
@@ -141,6 +141,19 @@ def test_an_entry_that_was_not_shown_is_no_evidence(name):
     before, unshown, ignored = (table[int(rows_of(np.array([77]), Field.ITEM, 4096))] for table in tables)
     assert unshown == pytest.approx(before, rel=1e-3)  # Weight decay
     assert ignored != pytest.approx(before, rel=1e-3)
+
+
+@pytest.mark.parametrize("name", NAMES[:3])
+def test_a_ranker_orders_the_entries_with_most_votes_and_the_rest_follow_by_votes(name):
+    model, slates = any_trained(name, depth=4), random_lists(np.random.default_rng(1), 20, 9)
+    slates.items[0, 2:] = 0
+    scores, by_votes = model.score(slates), np.argsort(-slates.features[1:, :, 0])
+    order = np.argsort(-scores[1:])
+    assert np.array_equal(order[:, 4:], by_votes[:, 4:])
+    assert np.take_along_axis(scores[1:], order[:, :4], 1) == pytest.approx(
+        np.take_along_axis(model(slates).detach().numpy()[1:], order[:, :4], 1), abs=1e-5
+    )
+    assert (scores[0] > -100).tolist() == [True] * 2 + [False] * 7
 
 
 def test_crosses_hash_to_the_rows_that_stored_weights_expect():
@@ -185,7 +198,7 @@ def test_only_wide_and_deep_together_learn_both_a_preference_and_its_exceptions(
 
     def accuracies(parts):
         settings = {"parts": parts, "layers": [8], "embedding": 2, "batch": 10, "wide_lr": 1, "l1": 0.1, "lr": 0.1}
-        model = trained("wide-deep", slates, answers(liked & ~unseen, shown=~unseen), 50, seed, **settings)
+        model = trained("wide-deep", slates, answers(liked & ~unseen, shown=~unseen), 50, seed, depth=40, **settings)
         right = (model.score(slates) > 0) == liked
         return right[unseen].mean(), right[exception].mean()
 
@@ -263,8 +276,7 @@ def test_prm_starts_as_the_upstream_order_and_leaves_alone_what_lies_past_its_de
 @pytest.mark.parametrize("positions", [False, True])
 def test_permuting_a_list_merely_permutes_prms_scores_unless_it_has_position_embeddings(positions):
     model, slates = any_trained("prm", positions=positions, heads=2), random_lists(np.random.default_rng(1), 5, 8)
-    fields = ("features", "items", "categories", "scores")
-    backwards = slates._replace(**{name: getattr(slates, name)[:, ::-1].copy() for name in fields})
+    backwards = entries_at(slates, np.s_[:, np.arange(8)[::-1]])
     assert np.allclose(model.score(backwards)[:, ::-1], model.score(slates), atol=1e-5) != positions
 
 

@@ -16,6 +16,8 @@ class SlateConfig(Config):
     """Rows of the embedding table, which ids share by hash."""
     batch: int = Field(64, ge=1)
     """Lists per step."""
+    depth: int = Field(LOGGED_WIDTH, ge=2)
+    """How many of the best entries it ranks."""
 
 
 class WideDeepConfig(SlateConfig):
@@ -44,7 +46,6 @@ class FMConfig(SlateConfig):
 
 class PRMConfig(SlateConfig):
     depth: int = Field(LOGGED_WIDTH, ge=2, le=LOGGED_WIDTH)
-    """How many of the best entries it re-ranks."""
     width: int = Field(32, ge=1, le=1024)
     blocks: int = Field(1, ge=0, le=16)
     heads: int = Field(1, ge=1)

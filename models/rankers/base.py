@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -16,6 +16,7 @@ from models.slates import Responses, Slates
 from models.weights import load_weights
 
 PADDING = -1e30
+_STEP_DOWN = 0.01
 
 Step = Callable[[Slates, Responses, float], None]
 """Learns from one batch, at the given share of the learning rate."""
@@ -24,6 +25,12 @@ Step = Callable[[Slates, Responses, float], None]
 def evidence(slates: Slates, responses: Responses) -> Array:
     """The entries that say something: those shown, or all of a list that was judged by the user's next event."""
     return np.asarray((slates.items > 0) & (responses.shown | responses.clicked | ~responses.reported[:, None]))
+
+
+def entries_at(slates: Slates, index: Any) -> Slates:
+    """`index` picks from [lists, width], and keeps every list."""
+    fields = ("features", "items", "categories", "scores")
+    return slates._replace(**{name: getattr(slates, name)[index] for name in fields})
 
 
 def descent(loss: Callable[[Slates, Responses], Tensor], *optimizers: torch.optim.Optimizer) -> Step:
@@ -90,6 +97,24 @@ class PointwiseModel(SlateModel):
     def calibrate(self, slates: Slates, responses: Responses) -> None:
         self.quantiles.fit(slates)
 
+    def score(self, slates: Slates, exact: bool = False) -> Array:
+        """It ranks the `depth` entries with the most votes, and the others follow by their votes.
+
+        Only the top of a list draws feedback, and a model that has seen nothing else overrates the rest.
+        """
+        if slates.items.shape[1] <= self.config.depth:
+            return super().score(slates, exact)
+        votes = np.where(slates.items > 0, self.votes(slates), np.float32(PADDING))
+        best = np.arange(len(votes))[:, None], np.argsort(-votes, axis=1, kind="stable")[:, : self.config.depth]
+        ranked = super().score(entries_at(slates, best), exact)
+        scores: Array = votes - votes[best][:, -1:] + (ranked.min(1, keepdims=True) - _STEP_DOWN)
+        scores[best] = ranked
+        scores[slates.items == 0] = PADDING
+        return scores
+
+    def votes(self, slates: Slates) -> Array:
+        return slates.features[..., self.features.index(PRIOR)].astype(np.float32)
+
     def weights(self, slates: Slates, responses: Responses) -> Array:
         """What each entry counts for in the loss."""
         return evidence(slates, responses).astype(np.float32)
@@ -100,7 +125,7 @@ class PointwiseModel(SlateModel):
 
 
 class CorrectingModel(PointwiseModel):
-    """Learns a correction to the retrieval score, which keeps order among candidates unlike any that were shown."""
+    """Learns a correction to the retrieval score, so that it is of use from its first round."""
 
     level: Tensor
 
@@ -120,4 +145,4 @@ class CorrectingModel(PointwiseModel):
             self.level += float(np.log((1 + weights[clicked].sum()) / (1 + (weights * odds)[~clicked].sum())))
 
     def prior(self, slates: Slates) -> Tensor:
-        return torch.from_numpy(slates.features[..., self.features.index(PRIOR)].astype(np.float32)) + self.level
+        return torch.from_numpy(self.votes(slates)) + self.level

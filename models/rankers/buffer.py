@@ -66,7 +66,7 @@ class SlateBuffer:
         return [array for part in self._held or () for array in part]
 
     def _rows(self, ages: Array) -> Array:
-        return (self.added - 1 - ages) % self.capacity
+        return np.asarray((self.added - 1 - ages) % self.capacity)
 
     def _room_for(self, arrays: Iterable[Array]) -> list[Array]:
         return [np.zeros((self.capacity, *array.shape[1:]), array.dtype) for array in arrays]

@@ -25,6 +25,7 @@ class FTRL(torch.optim.Optimizer):
     def step(self, closure: Any = None) -> Any:
         """The sums hold only under one rate, so a schedule has no effect."""
         for weights, state in self.state.items():
+            assert weights.grad is not None
             at = weights.grad.nonzero()[:, 0]
             gradient, before = weights.grad[at], state["n"][at]
             n = before + gradient.square()

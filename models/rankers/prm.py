@@ -3,13 +3,14 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from models.config.rankers import PRMConfig
 from models.ltr import listwise, pointwise
-from models.rankers.base import PADDING, SlateModel, Step, descent, evidence
+from models.rankers.base import PADDING, SlateModel, Step, descent, entries_at, evidence
 from models.rankers.inputs import Embeddings, Field
 from models.slates import Responses, Slates
 
@@ -83,7 +84,7 @@ class PRM(SlateModel):
         self.output = nn.Parameter(torch.zeros(config.width))
 
     def forward(self, slates: Slates) -> Tensor:
-        top, scores = self._top(slates), _upstream(slates)
+        top, scores = entries_at(slates, np.s_[:, : self.config.depth]), _upstream(slates)
         depth = top.items.shape[1]
         mask = torch.from_numpy(top.items == 0) * PADDING
         # One layout whatever was given, or the rounding would differ. This one is the cheapest for the engine.
@@ -124,10 +125,6 @@ class PRM(SlateModel):
     def _list_loss(self, slates: Slates, responses: Responses) -> Tensor:
         labels, weights = _labels_and_weights(slates, responses)
         return (listwise(self.forward(slates), labels, weights) / labels.sum(1).clamp(min=1)).mean()
-
-    def _top(self, slates: Slates) -> Slates:
-        fields = ("features", "items", "categories", "scores")
-        return slates._replace(**{name: getattr(slates, name)[:, : self.config.depth] for name in fields})
 
 
 def _upstream(slates: Slates) -> Tensor:
