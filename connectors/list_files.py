@@ -50,5 +50,9 @@ def _for_spreadsheets(lists: pl.LazyFrame) -> pl.LazyFrame:
     )
     columns = list(_SCHEMA)
     columns.insert(columns.index("items"), "rank")
-    rows = ranked.select(columns).explode("rank", *_ONE_OF).rename(_ONE_OF)
+    return without_formulas(ranked.select(columns).explode("rank", *_ONE_OF).rename(_ONE_OF))
+
+
+def without_formulas(rows: pl.DataFrame) -> pl.DataFrame:
+    """Puts an apostrophe before text that a spreadsheet would run."""
     return rows.with_columns(pl.col(pl.String).str.replace(r"^(\s*[=+\-@]|[\t\r\n])", "'${1}"))

@@ -18,6 +18,7 @@ from rich.table import Table
 
 from connectors.errors import StreamrecError
 from connectors.files.events import read_events
+from connectors.list_files import without_formulas
 from connectors.records import ItemUpdate, Kind
 from models.arrays import Array
 from models.baskets.mining import Rule, Thresholds, TooManyRules, mine
@@ -39,8 +40,6 @@ from streams.sessions import User
 _PRINTED = 50
 _EXPORT_ROWS = 50_000
 _SIDES = ("antecedent", "consequent")
-_FORMULA = r"^(\s*[=+\-@]|[\t\r\n])"
-"""How text starts that a spreadsheet would run."""
 
 Row = dict[str, Any]
 
@@ -126,7 +125,7 @@ def _export(rows: Iterator[Row], path: Path, titled: bool) -> None:
         while some := list(islice(rows, _EXPORT_ROWS)):
             if path.suffix == ".csv":
                 joined = pl.DataFrame([row | {name: " + ".join(row[name]) for name in texts} for row in some])
-                joined.with_columns(pl.col(texts).str.replace(_FORMULA, "'${1}")).write_csv(file, include_header=False)
+                without_formulas(joined).write_csv(file, include_header=False)
             else:
                 file.write(msgspec.json.Encoder().encode_lines(some))
 

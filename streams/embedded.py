@@ -14,7 +14,8 @@ from connectors.records import Record
 from connectors.tasks import until_first
 from streams.agents import add_agents
 from streams.config import EngineConfig
-from streams.engine import BATCH, Delivery
+from streams.engine import BATCH
+from streams.intake import Delivery
 from streams.local import LocalState
 from streams.messages import Source
 from streams.service import Service

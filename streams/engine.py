@@ -23,8 +23,6 @@ from streams.replica import Replica
 from streams.sessions import current_items, session_and_position
 from streams.versions import Served
 
-__all__ = ["BATCH", "Delivery", "Engine"]
-
 log = logging.getLogger(__name__)
 
 BATCH = 512

@@ -18,8 +18,9 @@ from connectors.kafka.config import Cluster
 from connectors.lists import Recommendations, encode_list
 from connectors.store import Store
 from streams.checkpoints import Changelog
-from streams.engine import BATCH, Delivery
+from streams.engine import BATCH
 from streams.following import Follower
+from streams.intake import Delivery
 from streams.merging import Merger
 from streams.messages import ROUTED_FORMAT, Source
 from streams.routing import FORWARDED, partition_of, time_of

@@ -13,7 +13,6 @@ from streams.baskets.notes import asker_of
 from streams.curation import Columns, Order
 from streams.engine import BATCH, Engine
 from streams.sessions import User, current_items, session_and_position
-from streams.shard import Shard
 
 _NOBODY = ""
 
@@ -21,9 +20,6 @@ _NOBODY = ""
 class Previews:
     def __init__(self, engine: Engine) -> None:
         self._engine, self._replica, self._funnel = engine, engine.replica, engine.funnel
-
-    def user_of(self, shard: Shard, name: str) -> User:
-        return shard.user(name)
 
     def lists(self, users: list[tuple[str, User]], request: ListRequest, now: int) -> list[Recommendations]:
         variants, made = defaultdict(list), {}

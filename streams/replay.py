@@ -13,8 +13,8 @@ import torch
 from connectors.clock import now_ms
 from connectors.records import Event, Record
 from streams.config import EngineConfig
-from streams.engine import Delivery, Engine
-from streams.intake import Trigger
+from streams.engine import Engine
+from streams.intake import Delivery, Trigger
 from streams.loading import load_replica, load_version
 from streams.local import LocalState
 from streams.messages import Learning, Source

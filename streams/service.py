@@ -24,7 +24,8 @@ from connectors.wire import MAX_ITEMS
 from streams import memory
 from streams.config import EngineConfig
 from streams.dashboard import Dashboard
-from streams.engine import Delivery, Engine
+from streams.engine import Engine
+from streams.intake import Delivery
 from streams.loading import load_replica, load_version
 from streams.metrics import Metrics, totals_of
 from streams.previews import Previews
@@ -190,7 +191,7 @@ class Service:
 
     def _user(self, name: str) -> User:
         self.require_ready()
-        return self.previews.user_of(self.shard_of(name), name)
+        return self.shard_of(name).user(name)
 
     def _checked(self, request: ListRequest) -> ListRequest:
         self.require_ready()

@@ -5,7 +5,8 @@ from typing import cast
 from connectors.records import Event, ItemUpdate, Kind, Record
 from connectors.store import Store
 from streams.config import EngineConfig
-from streams.engine import Delivery, Engine
+from streams.engine import Engine
+from streams.intake import Delivery
 from streams.messages import Source
 from streams.replica import Replica
 from streams.shard import Shard

@@ -9,7 +9,8 @@ from connectors.records import Kind
 from connectors.wire import WireEvent, to_event
 from streamrec.shop import Shop
 from streams.config import EngineConfig
-from streams.engine import Delivery, Engine
+from streams.engine import Engine
+from streams.intake import Delivery
 from streams.local import LocalState
 from streams.messages import Source
 from streams.previews import Previews

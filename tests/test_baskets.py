@@ -25,7 +25,8 @@ from streamrec.settings import load_settings
 from streams.baskets.notes import asker_of, merge, note
 from streams.baskets.surfaces import BasketSurfaces
 from streams.config import EngineConfig
-from streams.engine import Delivery, Engine
+from streams.engine import Engine
+from streams.intake import Delivery
 from streams.messages import LEARNING_FORMAT, Source
 from streams.replay import Replay
 from streams.replica import Replica

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from connectors.records import UserUpdate
 from models.history import DAY_MS
 from models.vocabulary import key_of
-from streams.engine import Delivery
+from streams.intake import Delivery
 from streams.messages import ROUTED_FORMAT, Source
 from streams.routing import forwarding, partition_of
 from streams.shard import Shard

@@ -29,5 +29,16 @@ class Population(NamedTuple):
 POPULATIONS = {
     "mixed": Population(),
     "divided": Population(sensitivities=(0.0, 1.3), price_deters_clicks=0.6, reports=False),
+    # Written after the policy's defaults were fixed, as a check on them.
+    "hurried": Population(
+        items=500,
+        categories=25,
+        price_spread=1.0,
+        sensitivities=(0.2, 0.3, 0.9),
+        position_bias=1.2,
+        fatigue=0.6,
+        wandering=0.15,
+        buying=-2.3,
+    ),
     "one-price": Population(price_spread=0.0),
 }
