@@ -1,8 +1,8 @@
 """The settings of the optional models in `models.family`."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from models.config.base import Config, Listed
 
@@ -134,12 +134,16 @@ class ConvMFConfig(PMFConfig, NeuralConfig):
     """Of the network, after each sweep."""
     batch: Count = 128
     penalty: NonNegative = 0.03
-    item_penalty: Positive = 30
     width: Factors = 32
     """Of the word vectors, the filters of each size, and half the hidden layer."""
     words: Count = 100
     vocabulary: Count = 8000
     dropout: float = Field(0.2, ge=0, lt=1)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _hold_ratings_closer_to_the_text(cls, given: Any) -> Any:
+        return {"item_penalty": 30} | given if isinstance(given, dict) and given.get("feedback") == "ratings" else given
 
 
 class MultiViewConfig(NeuralConfig):

@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 from models.arrays import Array, ArrayState, kernel, prefixed, under
 from models.config.family import MemberConfig
 from models.family.dataset import Dataset
-from models.family.tastes import Tastes, refilled, row_sums
+from models.family.tastes import Tastes, owners
 from models.selection import Shortlist, best_of, empty_shortlist
 from models.vocabulary import Vocabulary
 
@@ -57,7 +57,7 @@ class FamilyModel(ArrayState, ABC, Generic[C]):
 
     def can_serve(self, tastes: Tastes) -> Array:
         """The users of whom it knows anything. The others are better off with trending items."""
-        return row_sums(refilled(tastes.matrix, self.knows(tastes.matrix.indices))) > 0
+        return np.bincount(owners(tastes.matrix), self.knows(tastes.matrix.indices), len(tastes.users)) > 0
 
     def knows(self, items: Array) -> Array:
         return items > 0
@@ -137,7 +137,7 @@ class VectorModel(FamilyModel[C]):
     def _settled(self) -> Self:
         self.vectors = np.ascontiguousarray(self.vectors, np.float32)
         self.vectors[0] = 0
-        self.placed = self.vectors.any(1)
+        self.placed = np.asarray(self.vectors.any(1))
         """An item of which the model could tell nothing has a vector of zeros."""
         return self
 

@@ -54,4 +54,5 @@ class Cluster(VectorModel[ClusterConfig]):
 
     def _membership(self, points: csr_array) -> Array:
         """By angle: by distance, most sparse rows are nearest to the one centre that is close to zero."""
-        return np.eye(self.centres.shape[1], dtype=np.float32)[(points @ self.centres).argmax(1)]
+        members: Array = np.eye(self.centres.shape[1], dtype=np.float32)[(points @ self.centres).argmax(1)]
+        return members

@@ -32,7 +32,7 @@ class Content(VectorModel[ContentConfig]):
             self.base = self.base + _UNSEEN * gram(self.vectors[1:]) / (len(attributes) - 1)
 
     def can_serve(self, tastes: Tastes) -> Array:
-        return super().can_serve(tastes) & (self.vectors.shape[1] > 1)
+        return super().can_serve(tastes) if self.vectors.shape[1] > 1 else np.zeros(len(tastes.users), bool)
 
     def encode(self, tastes: Tastes) -> Array:
         return solve_rows(tastes.matrix, self.vectors, self.base, 1 if self.config.rated else tastes.matrix.data)

@@ -40,7 +40,7 @@ class ConvMF(PMF[ConvMFConfig]):
         filters = {f"window{size}": nn.Conv1d(width, width, size) for size in _WINDOWS if self._cnn}
         hidden, out = nn.Linear(max(1, len(filters)) * width, 2 * width), nn.Linear(2 * width, config.factors)
         self.layers = Layers(self.rng, hidden=hidden, out=out, **filters)
-        self.layers["out"].weight.data.zero_()
+        nn.init.zeros_(out.weight)
 
     def _fit(self, data: Dataset, new_from: int) -> None:
         texts = documents(word_keys(text_of(fields))[: self.config.words] for fields in data.listed[1])
@@ -54,11 +54,9 @@ class ConvMF(PMF[ConvMFConfig]):
 
     def _fit_items(self, by_item: csr_array, users: Array) -> None:
         self._rated = rated = np.flatnonzero(np.diff(by_item.indptr))
-        self.vectors = np.zeros_like(self.vectors)
         self.vectors[rated] = solved = self.solve_items(by_item[rated], users, self._read(rated))
-        parts = [self.words, self.decoder, self.layers]
         config = self.config.model_copy(update={"epochs": max(self.config.epochs, min(8, _LEAST_TEXTS // len(rated)))})
-        train(lambda at: self._loss(rated[at], solved[at]), parts, np.ones(len(rated), bool), config, self.rng)
+        train(lambda at: self._loss(rated[at], solved[at]), self, np.ones(len(rated), bool), config, self.rng)
 
     def _loss(self, items: Array, solved: Array) -> Tensor:
         texts = self._texts[items]

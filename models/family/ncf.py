@@ -47,7 +47,7 @@ class NCF(FamilyModel[NCFConfig]):
             branches["mlp"] = tower(2 * half, *config.layers[1:], 1)
         self.layers = Layers(self.rng, **branches)
         if self.has_gmf:
-            self.layers["gmf"].weight.data.fill_(1)
+            nn.init.ones_(self.layers.get_parameter("gmf.weight"))
 
     def _fit(self, data: Dataset, new_from: int) -> None:
         first = len(self.items.keys) == 1
@@ -57,7 +57,7 @@ class NCF(FamilyModel[NCFConfig]):
         chosen = rows_of(matrix.sorted_indices())
         # An example is the latest line of each user and item.
         lines = len(data.items) - 1 - np.unique((data.user * np.int64(matrix.shape[1]) + data.items)[::-1], True)[1]
-        fresh, parts = data.arrival[lines] >= new_from, [self.users, self.items, self.layers]
+        fresh = data.arrival[lines] >= new_from
 
         def loss(examples: Array, apart: bool = False) -> Tensor:
             users = data.user[lines[examples]]
@@ -68,9 +68,9 @@ class NCF(FamilyModel[NCFConfig]):
             return (F.softplus(signs * (branches if apart else branches.sum(0))) * real).sum()
 
         if pretrain := first and self.config.pretrain and self.has_gmf and self.has_mlp:
-            train(lambda examples: loss(examples, apart=True), parts, fresh, self.config, self.rng)
+            train(lambda examples: loss(examples, apart=True), self, fresh, self.config, self.rng)
             self.join()
-        train(loss, parts, fresh, self.config, self.rng, _FINE_TUNING_PACE if pretrain else 1)
+        train(loss, self, fresh, self.config, self.rng, _FINE_TUNING_PACE if pretrain else 1)
 
         self.learned_until = np.append(0, data.times[data.bounds[2:] - 1])
         self.popular = np.append(0, 1 + np.argsort(-np.bincount(matrix.indices)[1:], kind="stable")[: self.config.pool])

@@ -1,6 +1,6 @@
 """What the family's networks share: tables of vectors by key, dense layers, and the one training loop."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -102,7 +102,7 @@ class Layers(nn.ModuleDict, ArrayState):
 
 def train(
     loss: Callable[[Array], Tensor],
-    parts: Sequence[Table | Layers],
+    model: ArrayState,
     fresh: Array,
     config: NeuralConfig,
     rng: np.random.Generator,
@@ -112,6 +112,7 @@ def train(
     new, old = np.flatnonzero(fresh), np.flatnonzero(~fresh)
     if not (size := len(new) + min(len(new), len(old))):
         return
+    parts = [getattr(model, name) for name in model.parts]
     tables = [part for part in parts if isinstance(part, Table)]
     dense = [parameter for part in parts if isinstance(part, Layers) for parameter in part.parameters()]
     adam = torch.optim.Adam(dense, fused=True) if dense else None

@@ -30,10 +30,10 @@ class NMF(VectorModel[NMFConfig]):
         )
         by_item, factors = by_user.T.tocsr(), self.config.factors
         if self.vectors.shape[1]:
-            sweeps, users = min(sweeps, _WARM_SWEEPS), self._fold_in(by_user) + _FLOOR
-            items = self.vectors + _FLOOR
+            sweeps, users, items = min(sweeps, _WARM_SWEEPS), self._fold_in(by_user), self.vectors
         else:
-            users, items = (self.rng.random((count, factors), np.float32) + _FLOOR for count in by_user.shape)
+            users, items = (self.rng.random((count, factors), np.float32) for count in by_user.shape)
+        users, items = users + _FLOOR, items + _FLOOR
         for _ in range(sweeps):
             users = self.updated(by_user, users, items)
             items = self.updated(by_item, items, users)

@@ -1,7 +1,6 @@
 """Probabilistic matrix factorization."""
 
-from collections.abc import Mapping
-from typing import Self, TypeVar
+from typing import TypeVar
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -26,6 +25,8 @@ class PMF(VectorModel[C]):
     Salakhutdinov and Mnih 2007, Probabilistic Matrix Factorization.
     """
 
+    other_arrays = ("base",)
+
     def _fit(self, data: Dataset, new_from: int) -> None:
         by_user, sweeps = data.matrix(len(self.vocabulary), self.config.rated)[0], self.config.sweeps
         by_item = by_user.T.tocsr()
@@ -33,19 +34,16 @@ class PMF(VectorModel[C]):
             sweeps = min(sweeps, _WARM_SWEEPS)
         else:
             self.vectors = np.zeros((len(self.vocabulary), self.config.factors), np.float32)
-        new = (np.diff(by_item.indptr) > 0) & ~self.vectors.any(1)
+        chosen = np.diff(by_item.indptr) > 0
+        self.vectors[~chosen], new = 0, chosen & ~self.vectors.any(1)
         self.vectors[new] = 0.1 * self.rng.random((new.sum(), self.config.factors))
         for _ in range(sweeps):
             users = self._solve(by_user, self.vectors, self._base(self.vectors, self.config.user_penalty))
             self._fit_items(by_item, users)
-        self._user_base = self._base(self.vectors, self.config.user_penalty)
-
-    def restore(self, arrays: Mapping[str, Array]) -> Self:
-        self._user_base = self._base(super().restore(arrays).vectors, self.config.user_penalty)
-        return self
+        self.base = self._base(self.vectors, self.config.user_penalty)
 
     def encode(self, tastes: Tastes) -> Array:
-        return self._solve(tastes.matrix, self.vectors, self._user_base)
+        return self._solve(tastes.matrix, self.vectors, self.base)
 
     def solve_items(self, by_item: csr_array, users: Array, prior: Array | None = None) -> Array:
         """The item penalty pulls each vector towards its `prior`, or towards zero."""

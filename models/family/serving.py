@@ -1,7 +1,7 @@
 """Serving any model of the family."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from models.arrays import Array
 from models.family.base import FamilyModel, VectorModel
 from models.family.item_knn import FittedItemKNN
 from models.family.tastes import SEARCHES, Lines, Tastes, latest
-from models.history import RATED, Histories, Moment
+from models.history import LINE, RATED, Histories, Moment, stack
 from models.neighbours import NeighbourIndex, centroids_for
 from models.queries import Queries
 from models.registry import MODELS
@@ -62,6 +62,12 @@ class FamilyServer:
     def clear(self) -> None:
         """Nothing is cached."""
 
+    def warmed(self) -> Self:
+        """Has the kernels compiled, which would otherwise hold up the first event."""
+        moments = [Moment(0, bytes(LINE.itemsize), 0, 0, 1)]
+        self.model.score(self.model.encode(self._tastes(moments, stack(moments, 1))), np.zeros((1, 1), np.int32))
+        return self
+
     def _tastes(self, moments: Sequence[Moment], histories: Histories) -> Tastes:
         vocabulary, config = self.model.vocabulary, self.model.config
         if config.rated:
@@ -97,4 +103,4 @@ def family_server(name: str, settings: Any, arrays: Mapping[str, Array], exact: 
     model = family_model(name, settings, arrays)
     if exact:
         model.sharpen()
-    return FamilyServer(model, arrays.get("centroids"))
+    return FamilyServer(model, arrays.get("centroids")).warmed()

@@ -34,7 +34,7 @@ class SkipGram(ArrayState):
             positive = (self.contexts(contexts) * vectors[:, None]).sum(2)
             return skipgram_loss(positive, real, vectors @ self.contexts(noise).T, self.config.negatives)
 
-        train(loss, [self.targets, self.contexts], fresh, self.config, rng)
+        train(loss, self, fresh, self.config, rng)
 
 
 def skipgram_loss(positive: Tensor, real: Tensor, negative: Tensor, negatives: int) -> Tensor:

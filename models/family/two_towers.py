@@ -79,8 +79,7 @@ class TwoTowers(VectorModel[C]):
                 losses.append(matching_loss((mine * chosen_ones).sum(1), negative, self.config.gamma))
             return torch.stack(losses).sum()
 
-        parts = [self.user_inputs, self.item_inputs, self.profiles, self.layers]
-        train(loss, parts, data.arrival[lines] >= new_from, self.config, self.rng)
+        train(loss, self, data.arrival[lines] >= new_from, self.config, self.rng)
         self.vectors = np.zeros((len(views), self.config.layers[-1]), np.float32)
         with torch.no_grad():
             for view in np.unique(views[views >= 0]):

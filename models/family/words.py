@@ -61,7 +61,7 @@ def words(text: str) -> list[str]:
     >>> words("Ｒed 운동화를, हिन्दी!")
     ['red', '운동', '동화', '화를', 'हिन्दी']
     """
-    found = []
+    found: list[str] = []
     for at, run in enumerate(_UNSPACED.split(unicodedata.normalize("NFKC", text).casefold().translate(_LETTERS))):
         found += [run[i : i + 2] for i in range(max(1, len(run) - 1))] if at % 2 else run.split()
     return found

@@ -59,8 +59,7 @@ class YouTube(VectorModel[YouTubeConfig]):
             others = others.masked_fill_(torch.from_numpy(targets[:, None] == noise), MASKED)
             return -torch.column_stack((own, others)).log_softmax(1)[:, 0].sum()
 
-        parts = [self.watched, self.outputs, self.words, self.profiles, self.layers]
-        train(loss, parts, data.arrival[lines] >= new_from, config, self.rng)
+        train(loss, self, data.arrival[lines] >= new_from, config, self.rng)
         with torch.no_grad():
             self.vectors = self._items(np.arange(known)).numpy()
 

@@ -87,7 +87,8 @@ class FamilyLearner(Learner):
             new_from = split.new_from if split else 0
             if name not in self._models:
                 start = round.warm_start(name)
-                self._models[name] = family_model(name, settings, start and read_arrays(start.arrays), round.seed(name))
+                arrays = read_arrays(start.arrays) if start else None
+                self._models[name] = family_model(name, settings, arrays, round.seed(name))
                 new_from *= start is not None
             if split and (not settings.rated or np.isfinite(split.training.ratings).sum() >= LEAST_EXAMPLES):
                 own = split._replace(new_from=new_from)
@@ -133,7 +134,7 @@ class FamilyLearner(Learner):
 
 
 def _result(verdict: Verdict, model: FamilyModel[Any] | None) -> Result:
-    return verdict, model and Weights(model.config.model_dump(), store_arrays(published(model)))
+    return verdict, Weights(model.config.model_dump(), store_arrays(published(model))) if model else None
 
 
 def _withdraw() -> Result:
