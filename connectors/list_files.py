@@ -53,6 +53,6 @@ def _for_spreadsheets(lists: pl.LazyFrame) -> pl.LazyFrame:
     return without_formulas(ranked.select(columns).explode("rank", *_ONE_OF).rename(_ONE_OF))
 
 
-def without_formulas(rows: pl.DataFrame) -> pl.DataFrame:
+def without_formulas(rows: pl.LazyFrame) -> pl.LazyFrame:
     """Puts an apostrophe before text that a spreadsheet would run."""
     return rows.with_columns(pl.col(pl.String).str.replace(r"^(\s*[=+\-@]|[\t\r\n])", "'${1}"))

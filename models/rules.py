@@ -1,5 +1,8 @@
 """Association rules between two items."""
 
+from collections.abc import Hashable
+from typing import NamedTuple
+
 import numpy as np
 
 from models.arrays import Array
@@ -25,6 +28,12 @@ _CHANNELS = np.array([channel for channel, _ in _FEATURES.values()])
 _MIX = np.array([weights for _, weights in _FEATURES.values()]).T
 
 
+class Rule(NamedTuple):
+    support: float
+    confidence: float
+    lift: float
+
+
 class Rules(OnlineModel):
     """Rules a → b over baskets. A basket is a session, with any order in it; N is their total weight.
 
@@ -36,8 +45,8 @@ class Rules(OnlineModel):
     >>> for basket in ["abc", "abc", "ab", "a", "c"]:
     ...     for at, item in enumerate(basket):
     ...         model.learn_one("ann", item, 1, {"session": basket[:at]})
-    >>> model.rank("bob", {"b", "c"}, {"session": "a"})
-    ['b', 'c']
+    >>> model.rule("a", "b")
+    Rule(support=0.6, confidence=0.75, lift=1.25)
     """
 
     features = (*_FEATURES, "lift")
@@ -55,6 +64,19 @@ class Rules(OnlineModel):
         inflation = self.counts.learn(lessons, rows["had_in_session"], lessons.partners["in_session"], self.baskets)
         gains = np.maximum(rows["weight"].astype(np.int32) - rows["session_weight"], 0)
         self.baskets += (inflation * gains[:, None]).sum(0)
+
+    def rules_from(self, item: int) -> dict[int, Rule]:
+        """The rules whose antecedent is the item with this index, by consequent, at the longer half-life."""
+        partners, counts = self.counts.pairs.row(item)
+        together, baskets = counts[:, _SLOW], self._baskets()
+        confidence = together / self.counts.count(np.array(item))[_SLOW]
+        lift = confidence * baskets / self.counts.count(partners)[:, _SLOW]
+        measures = np.column_stack((together / baskets, confidence, lift)).tolist()
+        return {partner: Rule(*measure) for partner, measure in zip(partners.tolist(), measures, strict=True)}
+
+    def rule(self, antecedent: Hashable, consequent: Hashable) -> Rule | None:
+        """For items given to `learn_one`."""
+        return self.rules_from(self._index(antecedent)).get(self._index(consequent))
 
     def retrieve(self, queries: Queries, depth: int) -> Shortlist:
         return self.partners(queries.session, depth)

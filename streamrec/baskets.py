@@ -125,7 +125,7 @@ def _export(rows: Iterator[Row], path: Path, titled: bool) -> None:
         while some := list(islice(rows, _EXPORT_ROWS)):
             if path.suffix == ".csv":
                 joined = pl.DataFrame([row | {name: " + ".join(row[name]) for name in texts} for row in some])
-                without_formulas(joined).write_csv(file, include_header=False)
+                without_formulas(joined.lazy()).collect().write_csv(file, include_header=False)
             else:
                 file.write(msgspec.json.Encoder().encode_lines(some))
 

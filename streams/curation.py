@@ -30,6 +30,10 @@ class Proposal(NamedTuple):
     scores: Array
     reasons: Array
 
+    def reordered(self, columns: Array) -> "Proposal":
+        cells = columns + np.arange(0, columns.size, columns.shape[1])[:, None]
+        return Proposal(*(array.take(cells) for array in self))
+
 
 class Order(NamedTuple):
     """What a batch of lists is wanted for."""
@@ -40,7 +44,7 @@ class Order(NamedTuple):
     excluded: Callable[[int], Iterable[int]] = lambda row: ()
     """The keys that a row must not hold."""
     checked: bool = False
-    """Whether the proposal is already free of barred and excluded items."""
+    """Whether the proposal is already free of those."""
     barred: Array | None = None
     fills: bool = True
     turns: list[int] | None = None
@@ -72,13 +76,13 @@ class Curator:
         replica, size, rules = self.replica, order.size, self.replica.rules
         proposal = self._with_new_arrivals(self._boosted(proposal), order)
         hidden = self._hidden_kinds(order.surface)
+        barred = rules.barred if order.barred is None else order.barred
         top = Proposal(*(column[:, :size] for column in proposal))
         lists = list(zip(*self._columns(top), strict=True))
         if order.checked and not hidden and not rules.caps.any():
-            unfinished = np.flatnonzero(np.count_nonzero(top.items, axis=1) < size).tolist()
+            unfinished = np.flatnonzero(barred[top.items].any(1)).tolist()
         else:
             unfinished = list(range(len(lists)))
-        barred = rules.barred if order.barred is None else order.barred
         limits, fillers = _Limits(replica.vocabulary.keys, barred, rules.facets, rules.caps), None
         for row in unfinished:
             unwanted = _unwanted(order, row, hidden)
@@ -100,8 +104,7 @@ class Curator:
         if not self.config.boost:
             return proposal
         scores = proposal.scores * np.exp(self.replica.rules.log_boost[proposal.items]) * (proposal.items > 0)
-        order = np.argsort(-scores, axis=1, kind="stable")
-        return Proposal(*(np.take_along_axis(column, order, 1) for column in proposal._replace(scores=scores)))
+        return proposal._replace(scores=scores).reordered(np.argsort(-scores, axis=1, kind="stable"))
 
     def _with_new_arrivals(self, proposal: Proposal, order: Order) -> Proposal:
         """The last place goes to the best unclicked item: always on its first day, and now and then after that."""
@@ -110,16 +113,14 @@ class Curator:
             return proposal
         new = (replica.popular.events[proposal.items] < NEW_UNTIL_EVENTS) & (proposal.items > 0)
         new[new] = proposal.reasons[new] == NEW_ARRIVAL
-        rows = np.flatnonzero(new[:, last:].any(1) & ~new[:, :last].any(1)).tolist()
-        proposal = Proposal(*(column.copy() for column in proposal)) if rows else proposal
-        for row in rows:
-            moment, places = order.moments[row], np.flatnonzero(new[row])
-            if (moment.user + moment.end) % _OLD_ARRIVALS_ONE_IN:
-                ages = replica.clock.elapsed - replica.popular.first_seen[proposal.items[row, places]]
-                places = places[ages < _NEW_SECONDS]
-            for column in proposal if len(places) else ():
-                column[row, last : places[0] + 1] = np.roll(column[row, last : places[0] + 1], 1)
-        return proposal
+        if not new.any():
+            return proposal
+        lucky = np.array([(moment.user + moment.end) % _OLD_ARRIVALS_ONE_IN == 0 for moment in order.moments])
+        young = replica.clock.elapsed - replica.popular.first_seen[proposal.items] < _NEW_SECONDS
+        place = np.maximum((new & (young | lucky[:, None])).argmax(1), last)[:, None]
+        columns = np.arange(new.shape[1])
+        columns = np.where(columns == last, place, columns - ((columns > last) & (columns <= place)))
+        return proposal.reordered(columns)
 
     def _hidden_kinds(self, surface: str) -> list[int]:
         settings = {CLICK: self.config.hide_viewed, PURCHASE: self.config.hide_bought}

@@ -126,7 +126,8 @@ class Engine:
         if not askers:
             return []
         asked = [triggers[i] for i in askers]
-        order = Order(surface, self.config.size, [t.moment for t in asked], turns=[first_turn + i for i in askers])
+        moments, turns = [trigger.moment for trigger in asked], [first_turn + i for i in askers]
+        order = Order(surface, self.config.size, moments, checked=True, turns=turns)
         lists, label = self.basket_lists([*askers.values()], order)
         answers = (_answer(t, _list_id(t, surface), surface, own, label) for t, own in zip(asked, lists, strict=True))
         return list(zip(askers, answers, strict=True))
@@ -165,9 +166,10 @@ def _list_id(trigger: Trigger, surface: str) -> int:
 
 
 def _answer(trigger: Trigger, list_id: int, surface: str, columns: Columns, model: str) -> Recommendations:
-    event, place = trigger.event, session_and_position(trigger.moment)
+    event, (session, position) = trigger.event, session_and_position(trigger.moment)
+    cause = (event.event_id, event.time, session, position)
     made = Recommendations(
-        f"{list_id:016x}", surface, event.event_id, event.time, *place, *columns, model, trigger.variant
+        f"{list_id:016x}", surface, *cause, columns[0], columns[1], columns[2], model, trigger.variant
     )
     made.address_to(event.user)
     return made

@@ -11,6 +11,7 @@ from models.arrays import Array
 from models.dpg_fbe import BUY, CONTINUE, LEAVE
 from models.history import Moment
 from models.pages import CANDIDATES, LEAST_RELEVANCE, LEVERS, MOST_SHOWN, STATES
+from models.weights import halved
 from streams.sessions import session_of
 from streams.steering import EXPLORING, Steering
 
@@ -42,7 +43,7 @@ class _Page:
     list_id: int
     keys: Array
     """Of the candidates."""
-    row: Array
+    row: np.void
     reported: bool = False
 
 
@@ -56,21 +57,20 @@ class _Session:
 
 
 class Listing(NamedTuple):
-    """A live event's list, as a row of a batch."""
+    """A live event's list."""
 
     id: int
-    steering: Steering
-    row: int
-    columns: Array
+    arm: int
+    page: np.void
     keys: Array
-    """With `columns`, the candidates in their final order."""
+    """Of the candidates, in their final order."""
 
 
 class Episodes:
     """Its memory is not saved: losing it costs a few episodes."""
 
-    def __init__(self, gap_ms: float, size: int) -> None:
-        self._gap_ms, self._size, self._reports = gap_ms, size, False
+    def __init__(self, gap_ms: float) -> None:
+        self._gap_ms, self._reports = gap_ms, False
         self._open: OrderedDict[int, _Session] = OrderedDict()
         """By session and not by user, so that one goes on through a login."""
         self._pages: dict[int, _Page] = {}
@@ -79,15 +79,15 @@ class Episodes:
         """The event is the outcome of the session's last page, and its list the next page, unless it was a purchase."""
         session = self._open.pop(identity := session_of(moment), None)
         if session is None:
-            arm, lot = int(listing.steering.arms[listing.row]), identity % 1000 / 1000
+            arm, lot = listing.arm, identity % 1000 / 1000
             session = _Session(arm, arm == EXPLORING or lot < max(logged_share, _LEAST_LOGGED_SHARE))
         self._open[identity], session.time, session.revenue = session, time, session.revenue + revenue
         if session.pages and (last := session.pages[-1].row)["outcome"] != BUY:
-            last["outcome"], last["next_state"] = BUY if revenue else CONTINUE, listing.steering.state[listing.row]
+            last["outcome"], last["next_state"] = BUY if revenue else CONTINUE, listing.page["state"]
         if session.pages and revenue:
             session.pages[-1].row["price"] += revenue
         elif session.logged and not revenue and len(session.pages) < _MAX_PAGES:
-            self._pages[listing.id] = page = _page_of(listing, moment.user, self._size)
+            self._pages[listing.id] = page = _Page(listing.id, listing.keys[:CANDIDATES].copy(), listing.page.copy())
             session.pages.append(page)
 
     def shown(self, list_id: int, items: list[int]) -> None:
@@ -120,10 +120,12 @@ class Episodes:
         return session
 
 
-def _page_of(listing: Listing, user: int, size: int) -> _Page:
-    page, steering, row, columns = np.zeros((), PAGE), listing.steering, listing.row, listing.columns[:CANDIDATES]
-    page["user"], page["state"], page["action"] = user, steering.state[row], steering.action[row]
-    page["relevance"], page["shown"], page["outcome"] = LEAST_RELEVANCE, min(size, MOST_SHOWN), LEAVE
-    page["relevance"][: len(columns)] = steering.relevance[row].take(columns)
-    page["levers"][: len(columns)] = steering.levers[row].take(columns, axis=0)
-    return _Page(listing.id, listing.keys[:CANDIDATES].copy(), page)
+def pages_of(users: Array, steering: Steering, columns: Array, size: int) -> Array:
+    """Of a batch of lists, as they are if the user leaves. `columns` holds the candidates' final order."""
+    pages, width = np.zeros(len(users), PAGE), min(columns.shape[1], CANDIDATES)
+    cells = columns[:, :width] + np.arange(0, columns.size, columns.shape[1])[:, None]
+    pages["user"], pages["state"], pages["action"] = users, steering.state, steering.action
+    pages["relevance"], pages["shown"], pages["outcome"] = LEAST_RELEVANCE, min(size, MOST_SHOWN), LEAVE
+    pages["relevance"][:, :width] = halved(steering.relevance.take(cells))
+    pages["levers"][:, :width] = halved(steering.levers.reshape(-1, len(LEVERS)).take(cells, axis=0))
+    return pages

@@ -57,7 +57,7 @@ class Feedback:
         return variant, revenue
 
     def _impression(self, user: User, event: Event, list_id: int) -> None:
-        if items := [key_of(item) for item in dict.fromkeys(event.items or self._lists.get(list_id, ()))]:
+        if items := [key_of(item) for item in dict.fromkeys(event.items or self._lists.get(list_id, []))]:
             user.ignored = fatigue.after_showing(user.ignored, items[: fatigue.KEPT_ITEMS], event.time)
             self._shown.report(list_id, event.time, shown=items)
             self._episodes.shown(list_id, items)

@@ -89,7 +89,7 @@ class Funnel:
         return self._rank(asked, plan, Proposal(items[None], votes[None], reasons[None]))
 
     def slates(self, scored: Scored, rows: Array, columns: Array) -> Slates:
-        """`columns` has a row for each of `rows`."""
+        """`columns` has a row for each of `rows`, or one for them all."""
         histories, cells = scored.queries.histories, (rows[:, None], columns)
         items, (history, ages) = scored.items[cells], recent_history(histories)
         features = scored.features.reshape(len(scored.features), -1)
@@ -133,10 +133,8 @@ class Funnel:
             steering = steer(self.served.policy, self.config, self.replica, asked.queries, found.items, scores)
             scores = scores + steering.adjustments
         columns = np.argsort(-scores, axis=1)
-        cells = columns + np.arange(0, columns.size, columns.shape[1])[:, None]
         chances = torch.from_numpy(scores).softmax(1).numpy()
-        proposal = Proposal(found.items.take(cells), chances.take(cells), found.reasons.take(cells))
-        return Ranked(proposal, columns, scored, steering)
+        return Ranked(found._replace(scores=chances).reordered(columns), columns, scored, steering)
 
     def _describe(self, asked: _Asked, plan: Plan, found: Proposal) -> Array:
         queries, items, rows = asked.queries, found.items, self.features.rows
@@ -162,8 +160,8 @@ class Funnel:
             values = torch.from_numpy(scored.features).flatten(1)
             scores = served.ltr.score_columns(values, served.exact).numpy().reshape(scores.shape)
         elif model := plan.ranker in plan.stages and served.slate_models.get(plan.ranker):
-            rows, columns = np.indices(scores.shape)
-            scores = model.score(self.slates(scored, rows[:, 0], columns), served.exact)
+            slates = self.slates(scored, np.arange(len(scores)), np.arange(scores.shape[1])[None])
+            scores = model.score(slates, served.exact)
         return scored._replace(scores=np.where(scored.items > 0, scores, np.float32(_PADDING)))
 
     def _rerank(self, scored: Scored, plan: Plan) -> Array:

@@ -107,10 +107,10 @@ class Intake:
         return record if isinstance(record, Rejected) else "skipped"
 
     def _send(self, shard: Shard, record: Forwarded | None) -> Outcome:
-        if record and not shard.holds(record.user):
-            shard.pending.forwarded.append(record)
-            return None
-        return record and self._apply(shard, record)
+        if record and shard.holds(record.user):
+            return self._apply(shard, record)
+        shard.pending.forwarded += [record] if record else []
+        return None
 
     def _event(self, shard: Shard, user: User, event: Event) -> Outcome:
         if event.kind is Kind.FORGET:
@@ -157,10 +157,10 @@ class Intake:
     def _handover(self, shard: Shard, user: User, handover: Handover) -> Outcome:
         if user.forgotten is not None and handover.time <= user.forgotten:
             self._send(shard, Erasure(handover.visitor, user.forgotten))
-            return handover.event and "skipped"
+            return "skipped" if handover.event else None
         self._logins.receive(user, handover)
         shard.pending.users[handover.user] = user
-        return handover.event and self._event(shard, user, handover.event)
+        return self._event(shard, user, handover.event) if handover.event else None
 
     def _forget_event(self, shard: Shard, user: User, event: Event) -> Outcome:
         if not user.remember(event.event_id):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from models.registry import names_of
-from streams.episodes import Episodes, Listing
+from streams.episodes import Episodes, Listing, pages_of
 from streams.funnel import Funnel, Ranked, best_columns
 from streams.intake import Trigger
 from streams.pending import Pending
@@ -15,7 +15,7 @@ class Journal:
     def __init__(self, funnel: Funnel) -> None:
         config, self._funnel = funnel.config, funnel
         gap_ms = config.sessions.gap_minutes * 60_000
-        self.shown, self.episodes = ShownLists(gap_ms), Episodes(gap_ms, config.size)
+        self.shown, self.episodes = ShownLists(gap_ms), Episodes(gap_ms)
         self._sampler = ListSampler(config.size, repeats=not config.exclude_current)
         self._logs_slates = bool(config.stages & {*names_of("ranker"), "prm"} - {"ltr"})
         self.is_open = self._logs_slates or "ltr" in config.stages
@@ -44,9 +44,11 @@ class Journal:
             if i in logged:
                 kept = (keys[row, : counts[row]], columns[row, : counts[row]], scored.features[:, row])
                 self._sampler.log(ids[i], moment, *(array.copy() for array in kept))
-            if steering and not trigger.event.silent:
-                listing = Listing(ids[i], steering, row, columns[row], keys[row])
-                self.episodes.add(moment, trigger.event.time, trigger.revenue, listing, threshold / 2**64)
+        if steering and (live := {i: row for i, row in rows.items() if not triggers[i].event.silent}):
+            pages = pages_of(scored.queries.histories.user, steering, columns, funnel.config.size)
+            for i, row in live.items():
+                trigger, listing = triggers[i], Listing(ids[i], int(steering.arms[row]), pages[row], keys[row])
+                self.episodes.add(trigger.moment, trigger.event.time, trigger.revenue, listing, threshold / 2**64)
 
     def settle(self, pending: Pending) -> None:
         """Passes on what has waited long enough. Any partition may carry it."""

@@ -22,7 +22,8 @@ class Previews:
         self._engine, self._replica, self._funnel = engine, engine.replica, engine.funnel
 
     def lists(self, users: list[tuple[str, User]], request: ListRequest, now: int) -> list[Recommendations]:
-        variants, made = defaultdict(list), {}
+        variants = defaultdict(list)
+        made: dict[int, Recommendations] = {}
         for i, (name, _) in enumerate(users):
             variants[self._engine.feedback.experiment.variant_of(name), i // BATCH].append(i)
         for (variant, _), places in variants.items():
@@ -41,16 +42,15 @@ class Previews:
         """Items that are not known yet come last, in the caller's order."""
         items, moment = list(dict.fromkeys(items)), self._moment(name, user, ListRequest(), now)
         indices, variant = self._replica.index_of(items), self._engine.feedback.experiment.variant_of(name)
-        names, scores, reasons = columns = ([], [], [])
+        columns: Columns = ([], [], [])
         if len(known := indices[indices > 0]):
             ranked = self._funnel.rank_these(moment, self._funnel.plans[variant], known)
             order = Order("next_item", len(known), [moment], fills=False)
-            names, scores, reasons = columns = self._engine.curator.curate(ranked.proposal, order)[0]
-        for item, index in zip(items, indices, strict=True):
-            if not index and self._replica.rules.allows(item, None):
-                names.append(item)
-                scores.append(0.0)
-                reasons.append("requested")
+            columns = self._engine.curator.curate(ranked.proposal, order)[0]
+        new = [
+            item for item, at in zip(items, indices, strict=True) if not at and self._replica.rules.allows(item, None)
+        ]
+        columns = (columns[0] + new, columns[1] + [0.0] * len(new), columns[2] + ["requested"] * len(new))
         return _made(name, moment, "next_item", now, columns, self._engine.label(variant), variant)
 
     def _lists(
@@ -95,9 +95,9 @@ class Previews:
 def _made(
     name: str, moment: Moment, surface: str, now: int, columns: Columns, model: str, variant: str
 ) -> Recommendations:
-    place = (None, 0) if current_items(moment) == [key_of(_NOBODY)] else session_and_position(moment)
-    made = Recommendations(
-        f"{key_of(f'{name} {now} {columns[0]}'):016x}", surface, None, now, *place, *columns, model, variant
-    )
+    items, scores, reasons = columns
+    session, position = (None, 0) if current_items(moment) == [key_of(_NOBODY)] else session_and_position(moment)
+    identity = f"{key_of(f'{name} {now} {items}'):016x}"
+    made = Recommendations(identity, surface, None, now, session, position, items, scores, reasons, model, variant)
     made.address_to(name)
     return made

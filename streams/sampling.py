@@ -4,13 +4,14 @@ from collections import OrderedDict
 from typing import NamedTuple
 
 import numpy as np
-import torch
 
 from models.arrays import Array
-from models.history import LINE, Moment
+from models.history import Moment
 from models.ltr import aligned
 from models.ltr_training import KEPT, Examples, thin
+from models.weights import halved
 from streams.messages import Samples
+from streams.sessions import lines_from
 
 _LOGGED_IN_FULL = 80_000
 """Every list is logged up to this many events. From there on, the share falls as 1 / events."""
@@ -24,7 +25,7 @@ class Outcome(NamedTuple):
     example: tuple[Array, Array, Array] | None
     """None if no candidate was the next item."""
     list_id: int
-    following: Array
+    following: list[int]
     """The keys of the next event's items."""
 
 
@@ -59,15 +60,16 @@ class ListSampler:
         logged = self._waiting.pop(moment.user, None)
         if logged is None or logged.moment.end != moment.first or not moment.start < moment.first < moment.end:
             return None
-        lines = np.frombuffer(moment.lines, LINE, moment.end - moment.first + 1, (moment.first - 1) * LINE.itemsize)
-        (current, *targets), events = lines["item"].tolist(), lines["event"]
-        if events[0] == events[1] or (targets == [current] and not self._repeats):
+        (_, current, earlier, *_), *added = lines_from(moment, moment.first - 1)
+        following, event = [line[1] for line in added], added[0][2]
+        if event == earlier or (following == [current] and not self._repeats):
             return None
-        following = lines["item"][1:]
-        labels = logged.keys == targets[0] if len(targets) == 1 else np.isin(logged.keys, following)
+        labels = (
+            logged.keys == following[0] if len(added) == 1 else np.isin(logged.keys, np.array(following, np.uint64))
+        )
         if not labels[first := int(labels.argmax())]:
             return Outcome(moment.user, False, None, logged.id, following)
-        columns, labels, weights = thin(logged.columns, labels, int(events[1]))
+        columns, labels, weights = thin(logged.columns, labels, event)
         return Outcome(
             moment.user,
             first < self._size,
@@ -86,9 +88,7 @@ def samples_of(outcomes: list[Outcome], feature_names: list[str]) -> Samples:
     arrays = [b""] * len(_DTYPES)
     if found:
         features, labels, weights, users = zip(*found, strict=True)
-        # torch converts to float16 ten times as fast as NumPy.
-        halved = torch.from_numpy(np.array(features)).transpose(1, 2).contiguous().half().numpy()
-        columns = (halved, labels, weights, users)
+        columns = (halved(np.array(features)).transpose(0, 2, 1), labels, weights, users)
         arrays = [np.asarray(column, dtype).tobytes() for column, dtype in zip(columns, _DTYPES, strict=True)]
     return Samples(feature_names, arrays, [outcome.hit for outcome in outcomes])
 

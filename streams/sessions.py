@@ -114,6 +114,11 @@ def last_line(moment: Moment) -> Line:
     return _LINE.unpack_from(moment.lines, (moment.end - 1) * _SIZE)
 
 
+def lines_from(moment: Moment, first: int) -> list[Line]:
+    """Up to the event's last, each with the fields of `LINE`."""
+    return list(_LINE.iter_unpack(moment.lines[first * _SIZE : moment.end * _SIZE]))
+
+
 def session_of(moment: Moment) -> int:
     return last_line(moment)[_SESSION]
 

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-import torch
 
 from models.arrays import Array
 from models.slates import LOGGED_WIDTH, Responses, Slates
+from models.weights import halved
 
 _MAX_WAITING = 5000
 _MAX_OPEN = 5000
@@ -28,7 +28,8 @@ class ShownLists:
 
     def __init__(self, window_ms: float) -> None:
         self._window_ms = window_ms
-        self._waiting: OrderedDict[int, Slates] = OrderedDict()
+        self._waiting: OrderedDict[int, tuple[Slates, int]] = OrderedDict()
+        """Each as a row of its batch."""
         self._open: OrderedDict[int, _Open] = OrderedDict()
         self._since_impression = _MAX_WAITING
         """In logged lists."""
@@ -38,33 +39,28 @@ class ShownLists:
         return self._since_impression < _MAX_WAITING or list_id % 3 == 0
 
     def log(self, ids: list[int], slates: Slates) -> None:
-        halved = torch.from_numpy(slates.features).half().numpy()
-        short = [(0, 0), (0, LOGGED_WIDTH - slates.items.shape[1]), (0, 0)]
-        entries = [np.pad(column, short[: column.ndim]) for column in (halved, *slates[1:4])]
-        for list_id, *columns in zip(ids, *entries, *slates[4:], strict=True):
-            self._waiting[list_id] = Slates(*(column.copy() for column in columns))
+        slates = slates._replace(features=halved(slates.features))
+        if missing := LOGGED_WIDTH - slates.items.shape[1]:
+            slates = Slates(*(np.pad(a, [(0, 0), (0, missing), (0, 0)][: a.ndim]) for a in slates[:4]), *slates[4:])
+        self._waiting.update((list_id, (slates, row)) for row, list_id in enumerate(ids))
         self._since_impression += len(ids)
         while len(self._waiting) > _MAX_WAITING:
             self._waiting.popitem(last=False)
 
-    def infer(self, list_id: int, following: Array) -> Logged | None:
+    def infer(self, list_id: int, following: list[int]) -> Logged | None:
         """For a shop that sends no impressions, the user's next items stand for clicks."""
-        slate = self._waiting.get(list_id)
-        if (
-            slate is None
-            or self._since_impression < _MAX_WAITING
-            or not (clicked := _among(slate.items, following)).any()
-        ):
+        if self._since_impression < _MAX_WAITING or not (waiting := self._waiting.get(list_id)):
             return None
-        return slate, _response(list_id, False, slate.items > 0, clicked)
+        clicked = _among((slate := _single(*waiting)).items, following)
+        return (slate, _response(list_id, False, slate.items > 0, clicked)) if clicked.any() else None
 
     def report(
         self, list_id: int, time: int, shown: Sequence[int] = (), clicked: Sequence[int] = (), dwell: float = 0
     ) -> None:
         self._since_impression *= not shown
-        if (slate := self._waiting.pop(list_id, None)) is not None:
+        if waiting := self._waiting.pop(list_id, None):
             nothing = np.zeros(LOGGED_WIDTH, np.bool_)
-            self._open[list_id] = _Open(time, slate, _response(list_id, True, nothing, nothing.copy()))
+            self._open[list_id] = _Open(time, _single(*waiting), _response(list_id, True, nothing, nothing.copy()))
         if opened := self._open.get(list_id):
             items, response = opened.slate.items, opened.response
             response.shown[_among(items, shown)] = True
@@ -89,15 +85,17 @@ class ShownLists:
                 yield slate, response._replace(reported=np.array(False), shown=slate.items > 0)
 
     def forget(self, users: set[int]) -> None:
-        self._waiting = OrderedDict(
-            (key, slate) for key, slate in self._waiting.items() if int(slate.user) not in users
-        )
-        self._open = OrderedDict(
-            (key, opened) for key, opened in self._open.items() if int(opened.slate.user) not in users
-        )
+        for list_id in [key for key, (slates, row) in self._waiting.items() if int(slates.user[row]) in users]:
+            del self._waiting[list_id]
+        for list_id in [key for key, opened in self._open.items() if int(opened.slate.user) in users]:
+            del self._open[list_id]
 
 
-def _among(items: Array, wanted: Sequence[int] | Array) -> Array:
+def _single(slates: Slates, row: int) -> Slates:
+    return Slates(*(column[row].copy() for column in slates))
+
+
+def _among(items: Array, wanted: Sequence[int]) -> Array:
     among: Array = (items[:, None] == np.asarray(wanted, np.uint64)).any(1)
     return among
 

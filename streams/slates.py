@@ -25,4 +25,4 @@ def slates_in(message: LoggedSlates, feature_names: list[str]) -> tuple[Slates, 
     """Read-only arrays, with the features that `feature_names` lists."""
     arrays = read_arrays(message.arrays)
     arrays["features"] = aligned(arrays["features"], message.feature_names, feature_names)
-    return Slates(*map(arrays.get, Slates._fields)), Responses(*map(arrays.get, Responses._fields))
+    return Slates(*map(arrays.__getitem__, Slates._fields)), Responses(*map(arrays.__getitem__, Responses._fields))

@@ -1,6 +1,7 @@
 """Keeps the learned models current: decides when to train, and makes a version of what the learners promote."""
 
 import logging
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 import torch
@@ -20,11 +21,21 @@ from streams.versions import Version
 
 log = logging.getLogger(__name__)
 
+_LEARNERS: list[Callable[[EngineConfig], Learner]] = [
+    SequenceLearner,
+    FamilyLearner,
+    BasketLearner,
+    RankerLearner,
+    SlateLearner,
+    PolicyLearner,
+]
+"""The dearest first, so that the threads finish together."""
+
 
 class Trainer:
     def __init__(self, config: EngineConfig, replica: Replica, version: Version, device: torch.device) -> None:
         self.config, self.replica, self.version, self.device = config, replica, version, device
-        self.learners: list[Learner] = _learners(config)
+        self.learners = [kind(config) for kind in _LEARNERS]
         self.verdicts: dict[str, Verdict] = {}
         self.new_lines = self._held_lines = 0
         self.drifted = False
@@ -74,12 +85,6 @@ class Trainer:
             models = {name: weights for name, weights in (self.version.models | promoted).items() if weights.arrays}
             self.version = Version(self.version.number + 1, models)
         return list(promoted)
-
-
-def _learners(config: EngineConfig) -> list[Learner]:
-    """The dearest first, so that threads finish together."""
-    kinds = [SequenceLearner, FamilyLearner, BasketLearner, RankerLearner, SlateLearner, PolicyLearner]
-    return [kind(config) for kind in kinds]
 
 
 def _prepare_thread() -> None:

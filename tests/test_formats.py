@@ -53,7 +53,7 @@ def test_routed_records():
 def test_learning_messages():
     (replica := Replica(EngineConfig(), live=False)).fold(LEARNING_FORMAT.decode(stored("learning")))
     mug, lid = replica.index_of(["sku-1", "sku-5"]).tolist()
-    assert replica.models["rules"].counts.pairs.row(mug)[0].tolist() == [lid]
+    assert replica.models["rules"].rules_from(mug) == {lid: (1, 1, 1)}
     examples = examples_in(LEARNING_FORMAT.decode(stored("samples")).samples, Features(EngineConfig()).names)
     assert (examples.users.tolist(), examples.labels.sum()) == ([key_of("u:ann")], 1)
 

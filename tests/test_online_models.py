@@ -61,8 +61,9 @@ def test_rules_and_cosines_equal_their_definitions(baskets):
     n = Counter(item for basket in baskets for item in set(basket))
     pairs = Counter(pair for basket in baskets for pair in permutations(set(basket), 2))
     for (a, b), both in pairs.items():
-        # The confidence, with a prior of 3, at each of two half-lives.
-        assert rules.predict_one("bob", b, {"session": [a]}) == pytest.approx(2 * both / (n[a] + 3), rel=1e-5)
+        assert rules.rule(a, b) == pytest.approx(
+            (both / len(baskets), both / n[a], both / n[a] / (n[b] / len(baskets)))
+        )
         assert knn.predict_one("bob", b, {"session": [a]}) == pytest.approx(both / (n[a] * n[b]) ** 0.5, rel=1e-5)
 
 

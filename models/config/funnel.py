@@ -10,7 +10,7 @@ HalfLife = Annotated[float, Field(gt=0)]
 
 
 class SequenceConfig(Config):
-    width: int = Field(64, ge=4, le=1024, multiple_of=4)
+    width: int = Field(96, ge=4, le=1024, multiple_of=4)
     form: Literal["tied", "published"] = "tied"
     """`tied` scores by cosine against the input embeddings; `published` by inner product with a separate table."""
     loss: Literal["cross-entropy", "top1", "bpr", "top1-max", "bpr-max"] = "cross-entropy"
@@ -18,7 +18,7 @@ class SequenceConfig(Config):
     negatives: int = Field(3072, ge=1)
     temperature: float = Field(13, gt=0)
     dropout: float = Field(0.05, ge=0, lt=1)
-    recency: float = Field(0.75, gt=0, le=1)
+    recency: float = Field(0.9, gt=0, le=1)
     batch: int = Field(512, ge=1)
     """Targets per step."""
     lr: float = Field(0.003, gt=0)
@@ -31,6 +31,8 @@ class HRNNConfig(SequenceConfig):
 
 class SDMConfig(SequenceConfig):
     heads: Annotated[Literal[1, 2, 4], BeforeValidator(int)] = 4
+    recency: float = Field(0.65, gt=0, le=1)
+    """Unlike HRNN's, so that the two tell the ranker different things."""
 
 
 class LTRConfig(Config):

@@ -42,7 +42,7 @@ class Trial:
         weight = len(control) * len(policy) / (len(control) + len(policy))
         # Each group's own spread, or one large order in the small group would look like a lead.
         centre = np.mean(control + policy)
-        variance = sum(np.mean(np.square(group - centre)) / len(group) for group in (control, policy))
+        variance = sum(np.mean(np.subtract(group, centre) ** 2) / len(group) for group in (control, policy))
         news = weight * np.array([1, np.mean(control), np.mean(policy), weight * variance])
         self.evidence = self.evidence * 0.5 ** (weight / _HALF_LIVES * [[1], [1], [1], [2]]) + news[:, None]
         self._since_step += weight
