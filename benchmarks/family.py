@@ -57,7 +57,7 @@ def serving_us(engine: Engine, served: Served, name: str, moments: list[Moment],
 def main() -> None:
     arguments = argparse.ArgumentParser(description=__doc__)
     arguments.add_argument("events", type=Path)
-    arguments.add_argument("items", type=Path)
+    arguments.add_argument("--items", type=Path)
     arguments.add_argument("--since", required=True)
     arguments.add_argument("--models", nargs="+", default=["popular", "item-knn", *names_of("family")])
     arguments.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")

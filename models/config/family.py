@@ -35,7 +35,7 @@ class MatrixConfig(MemberConfig):
 class KNNConfig(MatrixConfig):
     similarity: Literal["cosine", "pearson", "euclidean"] = "cosine"
     neighbours: Count = 40
-    """How many of the pool vote on one rating."""
+    """How many vote on one rating."""
     shrinkage: NonNegative | None = None
     """A similarity is multiplied by overlap / (overlap + shrinkage)."""
 
