@@ -69,7 +69,7 @@ def test_a_round_comes_early_when_the_hit_rate_falls_and_not_when_it_rises(tmp_p
                 msgspec.structs.replace(message, samples=None), trained_on=number < 0.65 * len(rig.learning)
             )
         assert not trainer.due
-        trainer.observe(Learning(0, samples=Samples([], [b""] * 4, hits)))
+        trainer.observe(Learning(0, samples=Samples(["any"], [b""] * 4, hits)))
         assert trainer.due == due
 
 

@@ -18,7 +18,7 @@ class SequenceConfig(Config):
     negatives: int = Field(3072, ge=1)
     temperature: float = Field(13, gt=0)
     dropout: float = Field(0.05, ge=0, lt=1)
-    recency: float = Field(0.9, gt=0, le=1)
+    recency: float = Field(0.65, gt=0, le=1)
     batch: int = Field(512, ge=1)
     """Targets per step."""
     lr: float = Field(0.003, gt=0)
@@ -31,7 +31,7 @@ class HRNNConfig(SequenceConfig):
 
 class SDMConfig(SequenceConfig):
     heads: Annotated[Literal[1, 2, 4], BeforeValidator(int)] = 4
-    recency: float = Field(0.65, gt=0, le=1)
+    recency: float = Field(0.9, gt=0, le=1)
     """Unlike HRNN's, so that the two tell the ranker different things."""
 
 
