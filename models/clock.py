@@ -57,21 +57,23 @@ class Decay(ArrayState):
     A stored count times `scale` is its decayed value.
     """
 
-    other_arrays = ("landmark", "scale")
+    other_arrays = ("landmark", "scale", "kept_at")
 
     def __init__(self, half_lives: tuple[float, ...]) -> None:
         self.half_lives = np.array(half_lives, np.float64)
+        self.kept_at = self.half_lives
+        """The half-lives of the stored counts, which a changed setting must not be applied to in retrospect."""
         self.landmark = np.zeros(1)
         self.scale = np.ones(len(half_lives))
 
     def advance(self, now: float, *counts: Array) -> None:
         """Moves to `now`, deflating `counts` (channels last) before new ones would overflow a float32."""
-        self.scale = np.exp2((self.landmark[0] - now) / self.half_lives)
-        if self.scale.min() < 2.0**-60:
+        self.scale = np.exp2((self.landmark[0] - now) / self.kept_at)
+        if self.scale.min() < 2.0**-60 or (self.kept_at != self.half_lives).any():
             for array in counts:
                 array *= self.scale.astype(array.dtype)
                 array[array < 1e-12] = 0  # Subnormal numbers would slow every later read.
-            self.landmark[0] = now
+            self.landmark[0], self.kept_at = now, self.half_lives
             self.scale = np.ones_like(self.scale)
 
     def inflation(self, ages: Array) -> Array:

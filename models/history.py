@@ -54,6 +54,7 @@ class Moment(NamedTuple):
     """The latest queries, oldest first."""
     ignored: bytes = b""
     """`IGNORED`, oldest first."""
+    orders: bytes = b""
 
 
 class Histories(NamedTuple):

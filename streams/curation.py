@@ -2,11 +2,13 @@
 
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Sequence
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from models.arrays import Array, kernel
+from models.baskets.orders import ORDER_LINE
 from models.history import CLICK, LINE, PURCHASE, Moment
 from models.lookalikes import NEW_UNTIL_EVENTS
 from models.vocabulary import key_of
@@ -35,7 +37,7 @@ class Proposal(NamedTuple):
         return Proposal(*(array.take(cells) for array in self))
 
 
-class Order(NamedTuple):
+class Brief(NamedTuple):
     """What a batch of lists is wanted for."""
 
     surface: str
@@ -72,31 +74,33 @@ class Curator:
         while len(self._recent) > _RECENT_ITEMS:
             self._recent.popitem(last=False)
 
-    def curate(self, proposal: Proposal, order: Order) -> list[Columns]:
-        replica, size, rules = self.replica, order.size, self.replica.rules
-        proposal = self._with_new_arrivals(self._boosted(proposal), order)
-        hidden = self._hidden_kinds(order.surface)
-        barred = rules.barred if order.barred is None else order.barred
+    def curate(self, proposal: Proposal, brief: Brief) -> list[Columns]:
+        replica, size, rules = self.replica, brief.size, self.replica.rules
+        proposal = self._with_new_arrivals(self._boosted(proposal), brief)
+        hidden = self._hidden_kinds(brief.surface)
+        barred = rules.barred if brief.barred is None else brief.barred
         top = Proposal(*(column[:, :size] for column in proposal))
         lists = list(zip(*self._columns(top), strict=True))
-        if order.checked and not hidden and not rules.caps.any():
+        if brief.checked and not hidden and not rules.caps.any():
             unfinished = np.flatnonzero(barred[top.items].any(1)).tolist()
         else:
             unfinished = list(range(len(lists)))
-        limits, fillers = _Limits(replica.vocabulary.keys, barred, rules.facets, rules.caps), None
+        limits = _Limits(replica.vocabulary.keys, barred, rules.facets, rules.caps)
+        # The best few nearly always do, and the others cost a pass over the catalogue.
+        fillers = (lambda: replica.popular.pool, cache(partial(self._fillers, barred, size))) if brief.fills else ()
+        unlearned = cache(self._unlearned)
         for row in unfinished:
-            unwanted = _unwanted(order, row, hidden)
+            unwanted = _unwanted(brief, row, hidden)
             picked, places = np.zeros(size, np.int32), np.zeros(size, np.int32)
             count = own = _pick(proposal.items[row], limits, unwanted, picked, places, 0)
-            if count < size and order.fills:
-                fillers = self._fillers(barred, size) if fillers is None else fillers
-                count = _pick(fillers, limits, unwanted, picked, places.copy(), own)
+            for items in fillers:
+                count = _pick(items(), limits, unwanted, picked, places, count) if count < size else count
             _, scores, reasons = self._columns(Proposal(*(column[row, places[:own]] for column in proposal)))
             names = replica.names[picked[:count]].tolist()
-            if count < size and order.fills and order.barred is None:
-                names += self._unlearned(unwanted, order.turns[row] if order.turns else self.events_seen)[
-                    : size - count
-                ]
+            if count < size and brief.fills and brief.barred is None:
+                turn, left_out = brief.turns[row] if brief.turns else self.events_seen, set(unwanted.tolist())
+                latest = [name for name, key, came in unlearned() if came <= turn and key not in left_out]
+                names += latest[: size - count]
             lists[row] = (names, scores + [0.0] * (len(names) - own), reasons + ["trending"] * (len(names) - own))
         return lists
 
@@ -106,16 +110,16 @@ class Curator:
         scores = proposal.scores * np.exp(self.replica.rules.log_boost[proposal.items]) * (proposal.items > 0)
         return proposal._replace(scores=scores).reordered(np.argsort(-scores, axis=1, kind="stable"))
 
-    def _with_new_arrivals(self, proposal: Proposal, order: Order) -> Proposal:
+    def _with_new_arrivals(self, proposal: Proposal, brief: Brief) -> Proposal:
         """The last place goes to the best unclicked item: always on its first day, and now and then after that."""
-        replica, last = self.replica, order.size - 1
-        if not (self.config.new_item_slot and replica.items and order.size >= _LEAST_SIZE_FOR_A_SLOT and order.fills):
+        replica, last = self.replica, brief.size - 1
+        if not (self.config.new_item_slot and replica.items and brief.size >= _LEAST_SIZE_FOR_A_SLOT and brief.fills):
             return proposal
         new = (replica.popular.events[proposal.items] < NEW_UNTIL_EVENTS) & (proposal.items > 0)
         new[new] = proposal.reasons[new] == NEW_ARRIVAL
         if not new.any():
             return proposal
-        lucky = np.array([(moment.user + moment.end) % _OLD_ARRIVALS_ONE_IN == 0 for moment in order.moments])
+        lucky = np.array([(moment.user + moment.end) % _OLD_ARRIVALS_ONE_IN == 0 for moment in brief.moments])
         young = replica.clock.elapsed - replica.popular.first_seen[proposal.items] < _NEW_SECONDS
         place = np.maximum((new & (young | lucky[:, None])).argmax(1), last)[:, None]
         columns = np.arange(new.shape[1])
@@ -127,29 +131,32 @@ class Curator:
         return [kind for kind, where in settings.items() if where is True or surface in (where or ())]
 
     def _fillers(self, barred: Array, size: int) -> Array:
-        """Eligible items, trending ones first. Few enough that a list which the caps keep short is soon given up."""
+        """Eligible items, popular ones first. Few enough that a list which the caps keep short is soon given up."""
         replica, ranked = self.replica, self.replica.by_popularity
-        items = np.concatenate((replica.popular.pool, ranked, np.arange(len(ranked) + 1, len(replica.vocabulary))))
+        items = np.concatenate((ranked, np.arange(len(ranked) + 1, len(replica.vocabulary))))
         items = items[~barred[items]].astype(np.int32)
         if replica.rules.caps.any():
             items = items[_first_few(replica.rules.facets, items, size + _SPARE_FILLERS)]
         return items
 
-    def _unlearned(self, unwanted: Array, turn: int) -> list[str]:
-        replica, names = self.replica, [name for name, came in reversed(self._recent.items()) if came <= turn]
+    def _unlearned(self) -> list[tuple[str, int, int]]:
+        """The eligible items that only this worker knows of so far, newest first, with their keys and turns."""
+        replica, names = self.replica, list(reversed(self._recent))
         unknown = (name for name, index in zip(names, replica.index_of(names), strict=True) if not index)
-        return [name for name in unknown if replica.rules.allows(name, None) and key_of(name) not in unwanted]
+        return [(name, key_of(name), self._recent[name]) for name in unknown if replica.rules.allows(name, None)]
 
     def _columns(self, proposal: Proposal) -> tuple[list[Any], list[Any], list[Any]]:
         scores = proposal.scores.astype(np.float64).round(5)
         return self.replica.names.take(proposal.items).tolist(), scores.tolist(), proposal.reasons.tolist()
 
 
-def _unwanted(order: Order, row: int, hidden: list[int]) -> Array:
-    keys = np.fromiter(order.excluded(row), np.uint64)
+def _unwanted(brief: Brief, row: int, hidden: list[int]) -> Array:
+    keys = np.fromiter(brief.excluded(row), np.uint64)
     if hidden:
-        lines = np.frombuffer(order.moments[row].lines, LINE)
+        lines = np.frombuffer(brief.moments[row].lines, LINE)
         keys = np.concatenate((keys, *(lines["item"][lines["kind"] == kind] for kind in hidden)))
+        if PURCHASE in hidden:
+            keys = np.concatenate((keys, np.frombuffer(brief.moments[row].orders, ORDER_LINE)["item"]))
     return np.sort(keys)
 
 

@@ -14,7 +14,7 @@ from models.vocabulary import key_of
 from streams.baskets.notes import Asker
 from streams.baskets.surfaces import SURFACES_AFTER, BasketSurfaces
 from streams.config import EngineConfig
-from streams.curation import Columns, Curator, Order, Proposal
+from streams.curation import Brief, Columns, Curator, Proposal
 from streams.feedback import Feedback
 from streams.funnel import Funnel, Ranked
 from streams.intake import Delivery, Intake, Trigger
@@ -70,27 +70,27 @@ class Engine:
             self.journal.settle(triggers[-1].shard.pending)
         return [made for _, made in sorted(lists, key=itemgetter(0))]
 
-    def basket_lists(self, askers: list[Asker], order: Order) -> tuple[list[Columns], str]:
+    def basket_lists(self, askers: list[Asker], brief: Brief) -> tuple[list[Columns], str]:
         """The lists, and the models that made them."""
-        surface, served, depth = order.surface, self.funnel.served, max(order.size, self.config.candidates)
+        surface, served, depth = brief.surface, self.funnel.served, max(brief.size, self.config.candidates)
         try:
-            proposal = Proposal(*self._baskets.propose(surface, askers, served.baskets, depth))
+            proposal = self._baskets.propose(surface, askers, served.baskets, depth)
         except Exception:
             if not self.replica.live:
                 raise
             log.exception("could not make some %s lists, which get trending items", surface)
             proposal = _nothing(len(askers), depth)
         held = [asker.basket if surface == "bought_together" else () for asker in askers]
-        lists = self.curator.curate(proposal, order._replace(excluded=lambda row: (*order.excluded(row), *held[row])))
+        lists = self.curator.curate(proposal, brief._replace(excluded=lambda row: (*brief.excluded(row), *held[row])))
         return lists, f"{self._baskets.label(surface, served.baskets)}@{served.number}"
 
-    def order_for(self, moments: list[Moment], size: int | None = None, unwanted: Sequence[int] = ()) -> Order:
+    def brief_for(self, moments: list[Moment], size: int | None = None, unwanted: Sequence[int] = ()) -> Brief:
         """For what the funnel proposes at these moments."""
 
         def excluded(row: int) -> Iterable[int]:
             return (*unwanted, *(current_items(moments[row]) if self.config.exclude_current else ()))
 
-        return Order("next_item", size or self.config.size, moments, excluded, checked=not unwanted)
+        return Brief("next_item", size or self.config.size, moments, excluded, checked=not unwanted)
 
     def label(self, variant: str) -> str:
         served, plan = self.funnel.served, self.funnel.plans[variant]
@@ -111,8 +111,8 @@ class Engine:
         heard, label, lists = [scored[row] for row in rows], self.label(variant), []
         if heard:
             proposal = Proposal(*(a if len(rows) == len(a) else a[rows] for a in ranked.proposal))
-            order = self.order_for([triggers[i].moment for i in heard])._replace(turns=[turns[i] for i in heard])
-            for i, columns in zip(heard, self.curator.curate(proposal, order), strict=True):
+            brief = self.brief_for([triggers[i].moment for i in heard])._replace(turns=[turns[i] for i in heard])
+            for i, columns in zip(heard, self.curator.curate(proposal, brief), strict=True):
                 lists.append((i, _answer(triggers[i], ids[i], "next_item", columns, label)))
                 self.feedback.listed(ids[i], columns[0])
         return lists
@@ -127,8 +127,8 @@ class Engine:
             return []
         asked = [triggers[i] for i in askers]
         moments, turns = [trigger.moment for trigger in asked], [first_turn + i for i in askers]
-        order = Order(surface, self.config.size, moments, checked=True, turns=turns)
-        lists, label = self.basket_lists([*askers.values()], order)
+        brief = Brief(surface, self.config.size, moments, checked=True, turns=turns)
+        lists, label = self.basket_lists([*askers.values()], brief)
         answers = (_answer(t, _list_id(t, surface), surface, own, label) for t, own in zip(asked, lists, strict=True))
         return list(zip(askers, answers, strict=True))
 

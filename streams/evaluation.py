@@ -72,11 +72,11 @@ class Evaluation:
             zip(plans, engine.funnel.rank_by_each(moments, size, [engine.funnel.plans[p] for p in plans]), strict=True)
         )
         served = [made.items for made in engine.recommend(scored, ranked["default"])]
-        order = engine.order_for(moments)
+        brief = engine.brief_for(moments)
         lists = [
             served
             if model == "default"
-            else [items for items, _, _ in engine.curator.curate(ranked[model].proposal, order)]
+            else [items for items, _, _ in engine.curator.curate(ranked[model].proposal, brief)]
             for model in self._models
         ]
         for trigger, own in zip(scored, zip(*lists, strict=True), strict=True):

@@ -10,7 +10,7 @@ from connectors.records import Event, Kind
 from models.history import DAY_MS, LINE, Moment
 from models.vocabulary import key_of
 from streams.baskets.notes import asker_of
-from streams.curation import Columns, Order
+from streams.curation import Brief, Columns
 from streams.engine import BATCH, Engine
 from streams.sessions import User, current_items, session_and_position
 
@@ -45,8 +45,8 @@ class Previews:
         columns: Columns = ([], [], [])
         if len(known := indices[indices > 0]):
             ranked = self._funnel.rank_these(moment, self._funnel.plans[variant], known)
-            order = Order("next_item", len(known), [moment], fills=False)
-            columns = self._engine.curator.curate(ranked.proposal, order)[0]
+            brief = Brief("next_item", len(known), [moment], fills=False)
+            columns = self._engine.curator.curate(ranked.proposal, brief)[0]
         new = [
             item for item, at in zip(items, indices, strict=True) if not at and self._replica.rules.allows(item, None)
         ]
@@ -65,12 +65,12 @@ class Previews:
                 self._funnel.rank(moments, size, self._funnel.plans[variant], barred).proposal,
                 engine.label(variant),
             )
-            lists = engine.curator.curate(proposal, engine.order_for(moments, size, unwanted)._replace(barred=barred))
+            lists = engine.curator.curate(proposal, engine.brief_for(moments, size, unwanted)._replace(barred=barred))
         else:
             cart = [*request.cart, *([request.item_id] if request.item_id else [])] or None
             askers = [asker_of(name, user, now, engine.config.baskets, cart) for name, user in users]
             lists, label = engine.basket_lists(
-                askers, Order(request.surface, size, moments, lambda _: unwanted, barred=barred)
+                askers, Brief(request.surface, size, moments, lambda _: unwanted, barred=barred)
             )
         return [
             _made(name, moment, request.surface, now, columns, label, variant)

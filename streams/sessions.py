@@ -90,7 +90,9 @@ class User(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
         self.ratings = np.concatenate((old[~np.isin(old["item"], new["item"])], new))[-KEPT_RATINGS:].tobytes()
 
     def moment(self, key: int, lines: bytes, start: int, first: int, end: int) -> Moment:
-        return Moment(key, lines, start, first, end, self.tokens, self.ratings, self.searches, self.ignored)
+        return Moment(
+            key, lines, start, first, end, self.tokens, self.ratings, self.searches, self.ignored, self.orders
+        )
 
     def set_profile(self, profile: dict[str, Any] | None) -> bool:
         """False, with nothing changed, if it is too large."""

@@ -112,6 +112,16 @@ def test_a_replica_from_a_snapshot_goes_on_exactly_like_the_original(rig):
     assert restored.outcomes == Oracle(events + events[:10]).outcomes + Oracle([ItemUpdate("", {})]).outcomes
 
 
+def test_a_changed_half_life_applies_from_then_on(rig, tmp_path):
+    rig.feed_slowly(shop_events(3000), 500)
+    changed = Rig(tmp_path / "changed", models={"half_lives": {"popular": [10**7] * 4}})
+    changed.replica.restore(rig.replica.snapshot())
+    for each in (rig, changed):
+        each.feed(event("ann", "new", T0 + 2_990_000))
+    ours, theirs = (each.replica.popular.counts[1:100] * each.replica.popular.decay.scale for each in (rig, changed))
+    np.testing.assert_allclose(ours, theirs, rtol=1e-4)
+
+
 def test_dead_items_are_evicted_and_live_ones_keep_their_counts(tmp_path):
     rig = Rig(tmp_path, max_items=200, item_idle_days=10)
     rig.feed(ItemUpdate("listed", {}))

@@ -67,6 +67,13 @@ def test_viewed_and_bought_items_are_hidden_separately_and_by_surface(tmp_path):
     assert ("sku-5" in next_item, "sku-9" in next_item, "sku-9" in next_order) == (True, False, True)
 
 
+def test_a_purchase_stays_hidden_after_it_has_left_the_history(tmp_path):
+    rig = stocked(tmp_path, "rules.hide_bought=true")
+    rig.feed(event("ann", "sku-5", type="purchase"), *(event("ann", "sku-99", T0 + n) for n in range(1, 400)))
+    bought, other = (made.items for made in rig.feed(event("ann", "sku-1", LATER), event("bob", "sku-1", LATER)))
+    assert ("sku-5" in bought, "sku-5" in other) == (False, True)
+
+
 def test_a_boost_multiplies_the_score(tmp_path, unruled):
     item = unruled[0][10]
     assert lists_of(stocked(tmp_path, f"rules.boost.item_id.{item}=1000"))[0][0] == item
