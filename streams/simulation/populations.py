@@ -22,13 +22,13 @@ class Population(NamedTuple):
     """The log-odds of buying a typical item on seeing its page."""
     reports: bool = True
     """Whether the shop sends impressions and recommendation ids."""
-    price_exponent: float = 1.0
+    price_exponent: float = 1.25
     """Of the `price-weighted` policy, as tuned by `benchmarks.revenue`."""
 
 
 POPULATIONS = {
     "mixed": Population(),
-    "divided": Population(sensitivities=(0.0, 1.3), price_deters_clicks=0.6, reports=False),
+    "divided": Population(sensitivities=(0.0, 1.3), price_deters_clicks=0.6, reports=False, price_exponent=2.0),
     # Written after the policy's defaults were fixed, as a check on them.
     "hurried": Population(
         items=500,
@@ -39,6 +39,7 @@ POPULATIONS = {
         fatigue=0.6,
         wandering=0.15,
         buying=-2.3,
+        price_exponent=1.5,
     ),
     "one-price": Population(price_spread=0.0),
 }
