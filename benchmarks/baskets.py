@@ -19,7 +19,7 @@ from streamrec.settings import load_settings
 from streams.baskets.surfaces import BasketSurfaces
 from streams.config import EngineConfig
 from streams.replay import Replay
-from streams.warming import warm_up
+from streams.serving.warming import warm_up
 
 SIZE = 20
 FORMS = {

@@ -22,6 +22,12 @@ def deployment() -> Iterator[tuple[Deployment, Broker]]:
             broker.stop()
 
 
+def sharing(host: Deployment, name: str) -> Deployment:
+    """Another deployment on the same broker."""
+    (host.folder / name).mkdir()
+    return Deployment(host.folder / name, host.broker, name)
+
+
 def cpu_seconds(*pids: int) -> float:
     """Of every thread, without children."""
     return sum(sum(psutil.Process(pid).cpu_times()[:2]) for pid in pids)

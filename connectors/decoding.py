@@ -30,6 +30,7 @@ __all__ = ["Decoder", "InputConfig", "SchemaUnavailable", "native"]
 log = logging.getLogger(__name__)
 
 _UPDATES = {"items": (decode_item, "item_id"), "users": (decode_user, "user_id")}
+_CLICK, _PURCHASE, _FORGET = Kind.CLICK, Kind.PURCHASE, Kind.FORGET
 
 
 class Decoder:
@@ -65,7 +66,7 @@ class Decoder:
             if role in _UPDATES:
                 record = self._update(role, key, plain)
             else:
-                default = Kind.PURCHASE if role == "purchases" else Kind.CLICK
+                default = _PURCHASE if role == "purchases" else _CLICK
                 if self._dialect is None:
                     record = decode_event(key, plain, default, received, position)
                 else:
@@ -77,7 +78,7 @@ class Decoder:
             return Rejected("internal_error", repr(error)[:300], key, value)
         if isinstance(record, Event):
             record.silent = role == "history"
-            if record.kind is Kind.FORGET:  # One dated in the future would shut its user out until then.
+            if record.kind is _FORGET:  # One dated in the future would shut its user out until then.
                 record.time = min(record.time, received)
         elif isinstance(record, Rejected):
             record.key, record.value = key, value

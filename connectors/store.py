@@ -42,6 +42,8 @@ class Store:
         options.set_block_based_table_factory(table)
         options.set_compression_type(DBCompressionType.lz4())
         options.set_write_buffer_size(_CACHE_BYTES // 2)
+        options.set_memtable_whole_key_filtering(True)
+        options.set_memtable_prefix_bloom_ratio(0.02)
         options.set_keep_log_file_num(2)
         options.set_max_log_file_size(1 << 20)
         access = AccessType.secondary(str(self._follower)) if self._follower else AccessType.read_write()

@@ -34,7 +34,8 @@ KINDS = {kind.name.lower(): kind for kind in Kind} | {
     for joint in (" ", "_", "-", "")
 }
 
-_IDENTIFY, _IMPRESSION = Kind.IDENTIFY, Kind.IMPRESSION  # Looking up an enum's member is slow.
+# Looking up an enum's member is slow.
+_IDENTIFY, _IMPRESSION, _PURCHASE = Kind.IDENTIFY, Kind.IMPRESSION, Kind.PURCHASE
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MILLISECOND = timedelta(milliseconds=1)
 
@@ -127,7 +128,7 @@ def to_event(wire: WireEvent, default: Kind, received: int, position: str) -> Ev
     items, prices, quantities = ([], None, None) if kind is _IDENTIFY else _lines(wire)
     if not items and kind in TRIGGERS:
         raise Invalid("no_item", f"a {kind.name.lower()} event needs an item_id or items")
-    if kind is Kind.PURCHASE and quantities and all(count is not None and count < 0 for count in quantities):
+    if kind is _PURCHASE and quantities and all(count is not None and count < 0 for count in quantities):
         kind = Kind.REFUND
 
     timed = wire.timestamp is not None and wire.timestamp != ""

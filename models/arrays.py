@@ -20,6 +20,10 @@ def kernel(function: F) -> F:
     )
 
 
+unsigned = np.uint64
+"""In a kernel's inner loop, an unsigned index is faster: it needs no test for counting from the end."""
+
+
 def grown(array: Array, rows: int) -> Array:
     """`array` itself if it has `rows` rows, else a copy padded with zeros, with room to spare."""
     if len(array) >= rows:

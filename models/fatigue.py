@@ -25,9 +25,8 @@ def after_choosing(ignored: bytes, item: int) -> bytes:
 
 def times_ignored(moments: Sequence[Moment], times: Array, candidates: Array, out: Array) -> None:
     """`candidates` are keys, and `out` is all zeros."""
-    if ignored := b"".join([moment.ignored for moment in moments]):
-        ends = np.cumsum([len(moment.ignored) // IGNORED.itemsize for moment in moments])
-        _count(np.frombuffer(ignored, IGNORED), ends, times, candidates, out)
+    ends = np.cumsum([len(moment.ignored) // IGNORED.itemsize for moment in moments])
+    _count(np.frombuffer(b"".join([moment.ignored for moment in moments]), IGNORED), ends, times, candidates, out)
 
 
 @kernel

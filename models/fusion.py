@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from models.arrays import Array, kernel, zeroed_slots
+from models.arrays import Array, kernel, unsigned, zeroed_slots
 from models.queries import Queries
 from models.selection import Shortlist, order_best
 
@@ -54,16 +54,16 @@ def _merge(
     for query in range(len(proposed)):
         count = 1
         for column in range(proposed.shape[1]):
-            item = proposed[query, column]
+            item = unsigned(proposed[query, column])
             if not withdrawn[item]:
                 new = slots[item] == 0
                 slots[item] += count * new
-                items[count] = item
+                items[unsigned(count)] = item
                 count += new
-                slot = slots[item]
-                totals[slot] += votes[column]
-                if votes[column] > largest[slot]:
-                    largest[slot], backer[slot] = votes[column], sources[column]
+                own, vote = unsigned(slots[item]), votes[column]
+                totals[own] += vote
+                backer[own] = sources[column] if vote > largest[own] else backer[own]
+                largest[own] = max(largest[own], vote)
         at = last = histories.end[query] - 1
         while exclude_current and at >= histories.start[query]:
             if histories.lines[at]["event"] != histories.lines[last]["event"]:

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import astuple
 
 from models.arrays import Array
 
@@ -36,7 +38,7 @@ IGNORED = np.dtype([("item", "<u8"), ("time", "<i8"), ("count", "<u2")])
 """How often an item was shown to a user since they last chose it, and when last. This is a stored format."""
 
 
-class Moment(NamedTuple):
+class Moment(Struct, frozen=True, gc=False):
     """A user's history as an event left it. `start`, `first` and `end` count lines."""
 
     user: int
@@ -72,7 +74,7 @@ class Histories(NamedTuple):
 
 
 def stack(moments: Sequence[Moment], long_term_ms: int) -> Histories:
-    users, lines, starts, firsts, ends, profiles, *_ = zip(*moments, strict=True)
+    users, lines, starts, firsts, ends, profiles, *_ = zip(*map(astuple, moments), strict=True)
     sizes = np.fromiter(map(len, lines), np.int64, len(lines)) // LINE.itemsize
     stop = np.cumsum(sizes)
     begin = stop - sizes

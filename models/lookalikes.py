@@ -82,8 +82,9 @@ def _alike(
             aisles.start[side[own, _LEAF] + 1] - aisles.start[side[own, _LEAF]],
         )
         for source in (latest, aisles.items[first : first + size]):
-            for step in range(min(len(source), _SCANNED)):
-                item = source[(turns[query] + step) % len(source)]
+            at = turns[query] % max(1, len(source))
+            for _ in range(min(len(source), _SCANNED)):
+                item, at = source[at], at + 1 if at + 1 < len(source) else 0
                 likeness = title_overlap(attributes.title, own, item)
                 for field in (_LEAF, _TOP):
                     likeness += 0.25 * (side[own, field] > 0 and side[own, field] == side[item, field])

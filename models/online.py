@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 from river.reco.base import Ranker
 
-from models.arrays import Array, ArrayState
+from models.arrays import Array, ArrayState, kernel
 from models.clock import Clock
 from models.history import CART, CLICK, DAY_MS, LINE, PURCHASE, Histories, Moment, stack
 from models.observations import Lessons, Observations, observe
@@ -16,6 +16,8 @@ from models.selection import Shortlist
 from models.vocabulary import Vocabulary, key_of
 
 Context = Mapping[Hashable, Any] | None
+
+_ROOT_HALF_BITS = int(np.float32(0.5**0.5).view(np.int32))
 
 
 def lessons_from(observations: Observations, vocabulary: Vocabulary, clock: Clock, latest: float = np.inf) -> Lessons:
@@ -33,11 +35,22 @@ def lessons_from(observations: Observations, vocabulary: Vocabulary, clock: Cloc
 
 
 def compress(values: Array, unit: float) -> None:
-    """Turns counts or shares into features of order 1, in place: 0 stays 0, and `unit` is where the log sets in."""
-    values *= np.float32(1 / unit)
-    values += 1
-    np.log(values, out=values)
-    values *= np.float32(0.3)
+    """Turns counts or shares into features of order 1, in place: 0.3 ln(1 + value / unit)."""
+    _compress(values.reshape(-1, copy=False), np.float32(1 / unit))
+
+
+@kernel
+def _compress(values: Array, scale: np.float32) -> None:
+    """ln(m 2ᵉ) = e ln 2 + 2 artanh((m − 1) / (m + 1)), as a series that the compiler can vectorize, unlike `log`."""
+    one = np.float32(1)
+    for i in range(len(values)):
+        bits = np.float32(values[i] * scale + one).view(np.int32)
+        exponent = np.int32((bits - _ROOT_HALF_BITS) >> 23)
+        mantissa = np.int32(bits - (exponent << 23)).view(np.float32)
+        ratio = (mantissa - one) / (mantissa + one)
+        square = ratio * ratio
+        series = np.float32(0.6) + square * (np.float32(0.6 / 3) + square * np.float32(0.6 / 5))
+        values[i] = np.float32(exponent) * np.float32(0.3 * np.log(2)) + ratio * series
 
 
 class OnlineModel(ArrayState, Ranker):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from models.arrays import Array, ArrayState, Index, kernel, zeroed_slots
+from models.arrays import Array, ArrayState, Index, kernel, unsigned, zeroed_slots
 from models.clock import Decay
 from models.selection import Shortlist, empty_shortlist, order_best
 
@@ -157,7 +157,7 @@ def _add(
     for pair in range(len(rows)):
         row, column = np.int64(rows[pair]), columns[pair]
         cell, end = np.int64(table.start[row]), table.start[row] + table.size[row]
-        while cell < end and table.columns[cell] != column:
+        while cell < end and table.columns[unsigned(cell)] != column:
             cell += 1
         if cell == end:
             if table.size[row] >= limit:
@@ -184,48 +184,52 @@ def _add(
 def _best(table: Rows, sources: Array, mix: Array, norms: Array, slots: Array, shortlist: Shortlist) -> None:
     most = 2 + sources.shape[1] * ROW_LIMIT
     items, order, scores = np.zeros(most, np.int32), np.zeros(most, np.int32), np.zeros(most, np.float32)
+    own, columns, counts = np.zeros(ROW_LIMIT, np.float32), table.columns, table.counts
     for query in range(len(sources)):
         count = 1
         for s in range(sources.shape[1]):
-            row = sources[query, s]
-            for cell in range(table.start[row], table.start[row] + table.size[row]):
-                item, score = table.columns[cell], np.float32(0)
-                for channel in range(mix.shape[2]):
-                    score += mix[query, s, channel] * table.counts[cell, channel]
+            start, size = unsigned(table.start[sources[query, s]]), unsigned(table.size[sources[query, s]])
+            for channel in range(mix.shape[2]):
+                weight = mix[query, s, channel]
+                for i in range(size):
+                    own[i] += weight * counts[start + i, channel]
+            for i in range(size):
                 # Written without a branch: whether an item is new cannot be predicted.
+                item = unsigned(columns[start + i])
                 new = slots[item] == 0
-                slots[item] += count * new
-                items[count] = item
+                slots[item] = slot = slots[item] + count * new
+                items[unsigned(count)] = item
                 count += new
-                scores[slots[item]] += score
+                scores[unsigned(slot)] += own[i]
+                own[i] = 0
         if len(norms):
             for slot in range(1, count):
-                scores[slot] /= np.sqrt(norms[items[slot]] + 1e-30)
+                scores[slot] /= np.sqrt(norms[unsigned(items[slot])] + np.float32(1e-30))
         for rank in range(order_best(scores[:count], shortlist.items.shape[1], order)):
             if scores[order[rank]] > 0:
                 shortlist.items[query, rank], shortlist.scores[query, rank] = items[order[rank]], scores[order[rank]]
         for slot in range(1, count):
-            slots[items[slot]], scores[slot] = 0, 0
+            slots[unsigned(items[slot])], scores[slot] = 0, 0
 
 
 @kernel
 def _gather(
     table: Rows, sources: Array, mix: Array, channels: Array, candidates: Array, slots: Array, out: Array
 ) -> None:
-    hits = np.zeros(ROW_LIMIT + 1, np.int32)
+    hits, places = np.zeros(ROW_LIMIT + 1, np.uint32), np.zeros(ROW_LIMIT + 1, np.uint32)
     for query in range(len(sources)):
         for c in range(candidates.shape[1]):
             slots[candidates[query, c]] = c + 1
         for s in range(sources.shape[1]):
             row, count = sources[query, s], 0
-            for cell in range(table.start[row], table.start[row] + table.size[row]):
-                hits[count] = cell
-                count += slots[table.columns[cell]] != 0
+            for cell in range(unsigned(table.start[row]), unsigned(table.start[row] + table.size[row])):
+                slot = slots[unsigned(table.columns[cell])]
+                hits[unsigned(count)], places[unsigned(count)] = cell, slot - 1
+                count += slot != 0
             for feature in range(len(channels)):
                 weight, channel = mix[query, s, feature], channels[feature]
                 if weight:
                     for hit in range(count):
-                        cell = hits[hit]
-                        out[feature, query, slots[table.columns[cell]] - 1] += weight * table.counts[cell, channel]
+                        out[feature, query, places[hit]] += weight * table.counts[hits[hit], channel]
         for c in range(candidates.shape[1]):
             slots[candidates[query, c]] = 0

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from models.arrays import Array, kernel
+from models.arrays import Array, kernel, unsigned
 
 _BUCKETS = 256
 
@@ -46,7 +46,7 @@ def order_best(scores: Array, depth: int, order: Array) -> int:
         highest = max(highest, bits[i])
     starts = np.zeros(_BUCKETS, np.int32)
     for i in range(len(bits)):
-        starts[min((highest - bits[i]) >> 19, _BUCKETS - 1)] += 1
+        starts[unsigned(min((highest - bits[i]) >> 19, _BUCKETS - 1))] += 1
     buckets, count = 0, 0
     while buckets < _BUCKETS and count < depth:
         size = starts[buckets]
@@ -56,12 +56,12 @@ def order_best(scores: Array, depth: int, order: Array) -> int:
     for i in range(len(bits)):
         bucket = min((highest - bits[i]) >> 19, _BUCKETS - 1)
         if bucket < buckets:
-            order[starts[bucket]] = i
-            starts[bucket] += 1
+            order[unsigned(starts[unsigned(bucket)])] = i
+            starts[unsigned(bucket)] += 1
     for i in range(1, count):
         moved, at = order[i], min(i, depth)
-        while at and bits[order[at - 1]] < bits[moved]:
-            order[at] = order[at - 1]
+        while at and bits[unsigned(order[unsigned(at - 1)])] < bits[unsigned(moved)]:
+            order[unsigned(at)] = order[unsigned(at - 1)]
             at -= 1
         order[at] = moved
     return min(count, depth)

@@ -35,7 +35,7 @@ from streams.baskets.notes import note
 from streams.baskets.state import Baskets
 from streams.loading import load_replica
 from streams.replay import Replay
-from streams.sessions import User
+from streams.users.sessions import User
 
 _PRINTED = 50
 _EXPORT_ROWS = 50_000

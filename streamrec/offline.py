@@ -13,9 +13,9 @@ from streamrec.inputs import Inputs, reported, rows_in
 from streamrec.settings import Settings
 from streams.engine import Engine
 from streams.evaluation import Evaluation, Results
-from streams.intake import Trigger
 from streams.pipelines import SERVABLE, Variant
 from streams.replay import Replay
+from streams.users.intake import Trigger
 
 _BASELINES = ["popular", "transitions", "rules", "item-knn"]
 

@@ -13,11 +13,11 @@ import uvloop
 
 from streamrec.listing import releases_of
 from streamrec.settings import Settings
-from streams.supervision import TrainerChild
+from streams.serving.supervision import TrainerChild
 
 if TYPE_CHECKING:
-    from streams.embedded import EmbeddedWorker
-    from streams.worker import KafkaWorker
+    from streams.kafka.worker import KafkaWorker
+    from streams.serving.embedded import EmbeddedWorker
 
 log = logging.getLogger(__name__)
 
@@ -26,8 +26,8 @@ _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 def build_worker(settings: Settings) -> "EmbeddedWorker | KafkaWorker":
     from connectors.decoding import Decoder
-    from streams.embedded import EmbeddedWorker
-    from streams.worker import KafkaWorker
+    from streams.kafka.worker import KafkaWorker
+    from streams.serving.embedded import EmbeddedWorker
 
     # -P keeps the working directory off the path, where a models.py of the user's would hide our package.
     command = [sys.executable, "-P", "-m", "streamrec", "trainer", "--child"]
@@ -47,7 +47,7 @@ def run_worker(settings: Settings) -> None:
 async def _work(settings: Settings) -> None:
     from connectors.http.peers import reachable_at
     from connectors.http.server import serving
-    from streams.worker import KafkaWorker
+    from streams.kafka.worker import KafkaWorker
 
     worker, stop = build_worker(settings), stop_on_signal()
     async with serving(worker, settings.http, settings.plain_token) as url:
@@ -77,7 +77,7 @@ def run_child_trainer() -> None:
 def run_trainer(settings: Settings, embedded: bool) -> None:
     _exit_on_signal()  # Whatever is published is whole, so any moment will do.
     from connectors.kafka.admin import ensure_topics
-    from streams.training_service import FollowedLog, TopicLog, TrainingService
+    from streams.training.service import FollowedLog, TopicLog, TrainingService
 
     if not embedded:
         ensure_topics(settings.cluster, settings.sessions.retention_ms)

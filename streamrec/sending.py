@@ -50,16 +50,15 @@ def _on_the_wire(record: Sendable, history: bool) -> tuple[str, str, bytes]:
 
 @contextmanager
 def _to_kafka(settings: Settings, history: bool) -> Iterator[Send]:
-    cluster, names = settings.cluster, settings.topics
+    cluster = settings.cluster
     ensure_topics(cluster, settings.sessions.retention_ms)
-    topics = {"events": names.clicks, "history": cluster.history, "items": names.items, "users": names.users}
     with sender(cluster) as out:
 
         def send(records: Sequence[Sendable]) -> None:
             for record in records:
                 role, key, value = _on_the_wire(record, history)
                 bought = role == "events" and isinstance(record, Event) and record.kind in (Kind.PURCHASE, Kind.REFUND)
-                out.send(names.purchases if bought else topics[role], key.encode(), value)
+                out.send(cluster.by_role["purchases" if bought else role], key.encode(), value)
             out.flush()
 
         yield send

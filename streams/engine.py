@@ -14,13 +14,14 @@ from models.vocabulary import key_of
 from streams.baskets.notes import Asker
 from streams.baskets.surfaces import SURFACES_AFTER, BasketSurfaces
 from streams.config import EngineConfig
-from streams.curation import Brief, Columns, Curator, Proposal
-from streams.feedback import Feedback
-from streams.funnel import Funnel, Ranked
-from streams.intake import Delivery, Intake, Trigger
-from streams.journal import Journal
+from streams.logbook.journal import Journal
+from streams.ranking.curation import Brief, Columns, Curator
+from streams.ranking.funnel import Funnel, Ranked
+from streams.ranking.proposals import Proposal
 from streams.replica import Replica
-from streams.sessions import current_items, session_and_position
+from streams.users.feedback import Feedback
+from streams.users.intake import Delivery, Intake, Trigger
+from streams.users.sessions import current_items, session_and_position
 from streams.versions import Served
 
 log = logging.getLogger(__name__)
@@ -56,8 +57,8 @@ class Engine:
     def recommend(self, triggers: list[Trigger], ranked: Ranked | None = None) -> list[Recommendations]:
         """`ranked` is the caller's own ranking of every trigger, if it has one."""
         first_turn, variants = self.curator.events_seen, defaultdict(list)
+        self.curator.saw([trigger.event.items for trigger in triggers])
         for i, trigger in enumerate(triggers):
-            self.curator.saw(trigger.event.items)
             variants["default" if ranked else trigger.variant].append(i)
         lists: list[Numbered] = []
         for variant, places in variants.items() if "next_item" in self.config.surfaces else ():
@@ -79,7 +80,7 @@ class Engine:
             if not self.replica.live:
                 raise
             log.exception("could not make some %s lists, which get trending items", surface)
-            proposal = _nothing(len(askers), depth)
+            proposal = Proposal.empty(len(askers), depth)
         held = [asker.basket if surface == "bought_together" else () for asker in askers]
         lists = self.curator.curate(proposal, brief._replace(excluded=lambda row: (*brief.excluded(row), *held[row])))
         return lists, f"{self._baskets.label(surface, served.baskets)}@{served.number}"
@@ -99,6 +100,8 @@ class Engine:
     def _next_item(
         self, triggers: list[Trigger], turns: list[int], variant: str, ranked: Ranked | None
     ) -> list[Numbered]:
+        if not self.journal.is_open and all(trigger.event.silent for trigger in triggers):
+            return []
         ids, logged = [_list_id(trigger, "next_item") for trigger in triggers], self.journal.threshold
         scored = [i for i, trigger in enumerate(triggers) if ranked or not trigger.event.silent or ids[i] < logged]
         ranked = ranked or self._rank([triggers[i].moment for i in scored], variant)
@@ -141,13 +144,11 @@ class Engine:
         except Exception:
             if not self.replica.live:  # Figures from a replay must come from the funnel, or not at all.
                 raise
-            for server in self.funnel.served.servers.values():
-                server.clear()
             if half := len(moments) // 2:
                 halves = [self._rank(some, variant).proposal for some in (moments[:half], moments[half:])]
                 return Ranked(Proposal(*map(np.concatenate, zip(*halves, strict=True))))
             log.exception("could not rank for one event, which gets trending items")
-        return Ranked(_nothing(len(moments), width))
+        return Ranked(Proposal.empty(len(moments), width))
 
     def _forget(self, users: set[int]) -> None:
         """After the batch's lists, since their last events may be in it."""
@@ -157,19 +158,15 @@ class Engine:
                 server.forget(user)
 
 
-def _nothing(lists: int, width: int) -> Proposal:
-    return Proposal(*(np.zeros((lists, width), kind) for kind in (np.int32, np.float32, object)))
-
-
 def _list_id(trigger: Trigger, surface: str) -> int:
     return key_of(f"{trigger.event.user}\0{trigger.event.event_id}\0{surface}")
 
 
 def _answer(trigger: Trigger, list_id: int, surface: str, columns: Columns, model: str) -> Recommendations:
     event, (session, position) = trigger.event, session_and_position(trigger.moment)
-    cause = (event.event_id, event.time, session, position)
+    (items, scores, reasons), name, variant = columns, list_id.to_bytes(8).hex(), trigger.variant
     made = Recommendations(
-        f"{list_id:016x}", surface, *cause, columns[0], columns[1], columns[2], model, trigger.variant
+        name, surface, event.event_id, event.time, session, position, items, scores, reasons, model, variant
     )
     made.address_to(event.user)
     return made

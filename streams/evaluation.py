@@ -11,7 +11,7 @@ from connectors.errors import StreamrecError
 from models.arrays import Array
 from streams.engine import Engine
 from streams.estimates import Estimate, mean
-from streams.intake import Trigger
+from streams.users.intake import Trigger
 
 _PERIODS = 20
 

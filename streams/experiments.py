@@ -1,7 +1,7 @@
 """Dividing users among variants, and counting what each variant earns."""
 
 from bisect import bisect_right
-from itertools import accumulate
+from itertools import accumulate, chain
 
 import numpy as np
 from msgspec import Struct
@@ -11,7 +11,7 @@ from models.vocabulary import key_of
 from streams.config import EngineConfig
 from streams.estimates import Estimate, ratio
 from streams.messages import Learning
-from streams.sessions import User, opens_session, session_of
+from streams.users.sessions import User, opens_session, session_of
 
 _USERS, _SESSIONS, _CONVERTED, _REVENUE, _LISTS, _SHOWN, _CLICKS = range(_TOTALS := 7)
 _NOTHING = (0.0,) * _TOTALS
@@ -70,7 +70,8 @@ def sums_of(steps: list[Step]) -> dict[str, list[float]]:
     """By arm, the change in Σ v vᵀ over its users' totals v."""
     sums = {}
     for arm in dict.fromkeys(arm for arm, _, _ in steps):
-        before, after = np.array([step[1:] for step in steps if step[0] == arm]).transpose(1, 0, 2)
+        totals = chain.from_iterable([before + after for own, before, after in steps if own == arm])
+        before, after = np.hsplit(np.fromiter(totals, np.float64).reshape(-1, 2 * _TOTALS), 2)
         sums[arm] = (after.T @ after - before.T @ before).ravel().tolist()
     return sums
 

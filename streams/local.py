@@ -7,7 +7,7 @@ from connectors.store import Store
 from streams.config import EngineConfig
 from streams.messages import LEARNING_FORMAT, Learning
 from streams.releases import embedded_folder, local_releases
-from streams.shard import Checkpoint, Shard
+from streams.users.shard import Checkpoint, Shard
 
 _LOG, _LOG_END = b"\xfflog:", b"\xfflog;"
 _NEXT_OFFSET = b"\xffnext"

@@ -11,7 +11,7 @@ from connectors.records import ItemUpdate, Record
 from models.observations import PARTNER, ROW, Observations
 from models.slates import Amendment
 from streams.baskets.notes import BasketNote
-from streams.slates import LoggedSlates
+from streams.logbook.slates import LoggedSlates
 
 T = TypeVar("T")
 

@@ -34,6 +34,10 @@ class Index(Struct):
     keep_from: int = 0
     """Nothing needs the learning log before this offset."""
 
+    @property
+    def trained_to(self) -> int:
+        return max((release.offset for release in self.versions), default=0)
+
 
 INDEX_FORMAT = Format("model index", 1, Index)
 PIN_FORMAT = Format("pin", 1, int)

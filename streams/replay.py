@@ -14,11 +14,11 @@ from connectors.clock import now_ms
 from connectors.records import Event, Record
 from streams.config import EngineConfig
 from streams.engine import Engine
-from streams.intake import Delivery, Trigger
 from streams.loading import load_replica, load_version
 from streams.local import LocalState
 from streams.messages import Learning, Source
-from streams.trainer import Trainer
+from streams.training.trainer import Trainer
+from streams.users.intake import Delivery, Trigger
 from streams.versions import VERSION_FORMAT, Served
 
 _FILE = Source("file", 0, "")
@@ -39,11 +39,9 @@ class Replay(ExitStack):
         self.trainer = Trainer(config, self.replica, version, torch.device("cpu"))
         # Exact, or cutting a log short could change its last lists.
         self.engine = Engine(config, self.replica, Served(version, config, exact=True), steers)
-        trained = max((release.offset for release in releases.index().versions), default=0)
+        trained_to = releases.index().trained_to
         for offset, message in self._local.log.read(0):
-            if offset >= self.replica.offset:
-                self.replica.fold(message)
-            self.trainer.observe(message, trained_on=offset < trained)
+            self.trainer.follow(offset, message, trained_to)
 
     def __enter__(self) -> Self:
         return self

@@ -25,7 +25,7 @@ from streams.baskets.state import Baskets
 from streams.config import EngineConfig
 from streams.experiments import Tally, experiment_of
 from streams.messages import Learning
-from streams.rules import ShopRules
+from streams.ranking.rules import ShopRules
 
 log = logging.getLogger(__name__)
 

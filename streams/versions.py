@@ -16,8 +16,8 @@ from models.sequence.serving import SequenceServer
 from models.serving import Server
 from streams.baskets.surfaces import trained_from
 from streams.config import EngineConfig
-from streams.features import Features
-from streams.steering import Policy
+from streams.ranking.features import Features
+from streams.ranking.steering import Policy
 
 
 class Weights(Struct):

@@ -14,11 +14,11 @@ import pytest
 
 from connectors.kafka.shelf import KafkaShelf
 from connectors.records import Event
+from streams.kafka.routing import FORWARDED
 from streams.loading import load_replica
 from streams.messages import LEARNING_FORMAT, ROUTED_FORMAT
 from streams.releases import Releases
-from streams.routing import FORWARDED
-from streams.sessions import USER_FORMAT
+from streams.users.sessions import USER_FORMAT
 from tests.deployment import eventually
 from tests.oracle import Oracle, expected_sessions, stored_sessions
 

@@ -10,11 +10,11 @@ from connectors.wire import WireEvent, to_event
 from streamrec.shop import Shop
 from streams.config import EngineConfig
 from streams.engine import Engine
-from streams.intake import Delivery
 from streams.local import LocalState
 from streams.messages import Source
-from streams.previews import Previews
+from streams.ranking.previews import Previews
 from streams.replica import Replica
+from streams.users.intake import Delivery
 from streams.versions import Served, Version
 
 T0 = 1_750_000_000_000

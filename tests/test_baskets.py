@@ -26,12 +26,12 @@ from streams.baskets.notes import asker_of, merge, note
 from streams.baskets.surfaces import BasketSurfaces
 from streams.config import EngineConfig
 from streams.engine import Engine
-from streams.intake import Delivery
 from streams.messages import LEARNING_FORMAT, Source
 from streams.replay import Replay
 from streams.replica import Replica
-from streams.sessions import User
-from streams.shard import Shard
+from streams.users.intake import Delivery
+from streams.users.sessions import User
+from streams.users.shard import Shard
 from streams.versions import Served, Version
 from tests.rig import T0, Rig
 

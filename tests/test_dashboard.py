@@ -9,7 +9,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from connectors.http.panels import Reject, Sample, Vitals
 from connectors.records import Rejected
-from streams.watching import Watch
+from streams.serving.watching import Watch
 from tests.caller import Caller
 from tests.conftest import missing
 from tests.deployment import STREAMREC

@@ -14,10 +14,10 @@ from models.registry import MODELS, names_of
 from models.vocabulary import key_of
 from streamrec.shop import Shop
 from streams.config import EngineConfig
-from streams.sessions import Sessionizer, User
-from streams.trainer import Trainer
 from streams.training import family
 from streams.training.family import FamilyLearner
+from streams.training.trainer import Trainer
+from streams.users.sessions import Sessionizer, User
 from streams.versions import VERSION_FORMAT, Served, Version
 from tests.family import build, dataset, keys
 from tests.rig import T0, Rig, event, shop_events

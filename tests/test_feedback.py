@@ -11,8 +11,8 @@ from models.history import DAY_MS
 from models.vocabulary import key_of
 from streamrec.settings import load_settings
 from streams.estimates import mean
+from streams.logbook.slates import slates_in
 from streams.messages import LEARNING_FORMAT
-from streams.slates import slates_in
 from tests.rig import HOUR, NOW, T0, Rig, event, impression
 
 

@@ -13,20 +13,20 @@ from models.dpg_fbe import CONTINUE, LEAVE
 from models.history import RATED, Moment
 from models.vocabulary import key_of
 from streams.baskets.notes import asker_of
-from streams.checkpoints import COPY_FORMAT
 from streams.config import EngineConfig
-from streams.episodes import PAGE
-from streams.features import Features
-from streams.funnel import Funnel
+from streams.kafka.checkpoints import COPY_FORMAT
+from streams.kafka.routing import partition_of
+from streams.kafka.worker import DEPLOYMENT_FORMAT
+from streams.logbook.episodes import PAGE
+from streams.logbook.sampling import examples_in
+from streams.logbook.slates import slates_in
 from streams.messages import LEARNING_FORMAT, MARK_FORMAT, ROUTED_FORMAT, Source
+from streams.ranking.features import Features
+from streams.ranking.funnel import Funnel
 from streams.releases import INDEX_FORMAT, PIN_FORMAT
 from streams.replica import SNAPSHOT_FORMAT, Replica
-from streams.routing import partition_of
-from streams.sampling import examples_in
-from streams.sessions import USER_FORMAT
-from streams.slates import slates_in
+from streams.users.sessions import USER_FORMAT
 from streams.versions import VERSION_FORMAT, Served
-from streams.worker import DEPLOYMENT_FORMAT
 from tests.oracle import stored_sessions
 from tests.rig import HOUR, NOW, T0, Rig, event
 

@@ -13,8 +13,8 @@ from connectors.lists import decode_list
 from connectors.wire import to_wire
 from models.pages import LEVERS
 from streamrec.listing import releases_of
+from streams.kafka.routing import partition_of
 from streams.loading import load_version
-from streams.routing import partition_of
 from streams.simulation.loop import play
 from streams.simulation.policies import Default
 from streams.simulation.populations import POPULATIONS

@@ -126,7 +126,7 @@ def test_expired_and_recreated_input_is_noticed(shop):
 
     worker = shop.start().ready()
     assert worker.metric("expired_offsets_total", topic=topic) == 4
-    assert f"ERROR streams.tenure: 4 offsets of {topic}[0] expired" in worker.log
+    assert f"ERROR streams.kafka.tenure: 4 offsets of {topic}[0] expired" in worker.log
     assert len(shop.lists()) == 4
 
     shop.admin.delete_topics([topic])[topic].result()

@@ -6,10 +6,10 @@ from msgspec.structs import replace
 from connectors.records import UserUpdate
 from models.history import DAY_MS
 from models.vocabulary import key_of
-from streams.intake import Delivery
+from streams.kafka.routing import forwarding, partition_of
 from streams.messages import ROUTED_FORMAT, Source
-from streams.routing import forwarding, partition_of
-from streams.shard import Shard
+from streams.users.intake import Delivery
+from streams.users.shard import Shard
 from tests.oracle import expected_sessions, stored_sessions
 from tests.rig import T0, Rig, event
 

@@ -6,11 +6,11 @@ import pytest
 from models.dpg_fbe import BUY, CONTINUE, LEAVE, Actor
 from models.pages import LEVERS, STATES
 from models.weights import weights_of
-from streams.episodes import PAGE
+from streams.logbook.episodes import PAGE
+from streams.ranking.steering import Policy
 from streams.simulation.policies import CascadingBandit
 from streams.simulation.populations import POPULATIONS
 from streams.simulation.shoppers import Crowd
-from streams.steering import Policy
 from streams.training.trial import Trial
 from streams.versions import Served, Version
 from tests.deployment import streamrec

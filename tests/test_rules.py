@@ -6,7 +6,7 @@ from connectors.records import ItemUpdate
 from models.history import DAY_MS
 from streamrec.settings import load_settings
 from streamrec.shop import Shop
-from streams.previews import Previews
+from streams.ranking.previews import Previews
 from streams.replica import Replica
 from tests.rig import T0, Rig, event, shop_events
 

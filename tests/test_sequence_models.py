@@ -17,7 +17,7 @@ from models.sequence.serving import SequenceServer
 from models.sequence.training import SequenceTraining, held_out_ndcg
 from models.vocabulary import Vocabulary, key_of
 from streams.config import SessionConfig
-from streams.sessions import Sessionizer, User
+from streams.users.sessions import Sessionizer, User
 from tests.rig import T0, event
 
 CPU, WEEK, HOUR = torch.device("cpu"), SessionConfig().long_term_ms, 3_600_000

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from connectors.records import Event, Kind
 from models.history import LINE
 from streams.config import SessionConfig
-from streams.sessions import MAX_LINES, Sessionizer, User, session_and_position
+from streams.users.sessions import MAX_LINES, Sessionizer, User, session_and_position
 from tests.oracle import expected_sessions, stored_sessions
 
 MINUTE = 60_000

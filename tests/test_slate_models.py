@@ -14,9 +14,9 @@ from models.rankers.training import SlateTraining
 from models.slates import HISTORY_ITEMS, Amendment, Responses, Slates
 from models.weights import weights_of
 from streams.config import EngineConfig
-from streams.features import Features
+from streams.logbook.slates import logged
 from streams.messages import Learning
-from streams.slates import logged
+from streams.ranking.features import Features
 from streams.training.learner import Round
 from streams.training.slates import SlateLearner
 from streams.versions import Version

@@ -7,9 +7,9 @@ from connectors.shelf import FolderShelf
 from models.vocabulary import key_of
 from streams.messages import Learning, Samples
 from streams.releases import Releases
-from streams.trainer import Trainer
 from streams.training.ranker import RankerLearner
 from streams.training.sequences import SequenceLearner
+from streams.training.trainer import Trainer
 from streams.versions import Served, Version
 from tests.rig import T0, Rig, event, shop_events
 

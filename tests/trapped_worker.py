@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from streamrec.cli import main
-from streams.checkpoints import Changelog
+from streams.kafka.checkpoints import Changelog
 
 
 def trap(step):

@@ -63,6 +63,10 @@ class Fetched(NamedTuple):
         parts: list[Any] = [{tp: value for tp, value in part.items() if tp in wanted} for part in self]
         return Fetched(*parts)
 
+    def then(self, later: "Fetched") -> "Fetched":
+        records = {tp: self.records.get(tp, []) + more for tp, more in later.records.items()}
+        return Fetched(self.records | records, later.positions, later.lag)
+
 
 class Member(Protocol):
     directory: Directory

@@ -63,9 +63,9 @@ class Producer:
 
 
 @lru_cache(maxsize=1 << 16)
-def partition_for(key: str, partitions: int) -> int:
+def partition_for(key: bytes, partitions: int) -> int:
     """The one that Kafka's Java client would choose."""
-    hashed: int = murmur2(key.encode())
+    hashed: int = murmur2(key)
     return (hashed & 0x7FFFFFFF) % partitions
 
 

@@ -99,6 +99,8 @@ class Cluster:
         self.learning, self.models = f"{self.group}-learning", f"{self.group}-models"
         self.history, self.dead_letters = f"{self.group}-history", topics.dead_letters or f"{self.group}-dead-letters"
         self.event_inputs = list(dict.fromkeys((topics.clicks, topics.purchases, *topics.more_events)))
+        self.by_role = {"purchases": topics.purchases, "events": topics.clicks, "history": self.history}
+        self.by_role |= {"items": topics.items, "users": topics.users}
         self.inputs = [topics.items, topics.users, self.history, *self.event_inputs]
         self.options: dict[str, Any] = {"bootstrap_servers": broker.split(","), "client_id": self.group}
         """What every client is given, whether from aiokafka or kafka-python."""

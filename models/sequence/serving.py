@@ -29,6 +29,8 @@ class _Session:
     steps: int = 0
     vector: Array | None = None
     memory: Array | None = None
+    query: Array | None = None
+    """After the last of `lines`."""
     waiting: list[int] = field(default_factory=list)
     """The queries of this batch that need the session advanced."""
 
@@ -51,9 +53,11 @@ class SequenceServer:
     def encode(self, moments: Sequence[Moment], queries: Queries) -> Array:
         """Each query's vector."""
         histories = queries.histories
-        items = self.model.vocabulary.find(histories.lines["item"])
         start = np.maximum(histories.start, histories.end - MAX_STEPS)
-        sessions = self._find_sessions(queries, start)
+        encoded = np.empty((len(start), self._vectors.shape[1]), np.float32)
+        if not (sessions := self._find_sessions(queries, start, encoded)):
+            return encoded
+        items = self.model.vocabulary.find(histories.lines["item"])
         latest = np.array([session.waiting[-1] for session in sessions])
         if fresh := [i for i, session in enumerate(sessions) if session.vector is None]:
             at = latest[fresh]
@@ -65,7 +69,6 @@ class SequenceServer:
 
         first = start[latest] + [session.steps for session in sessions]
         lengths = histories.end[latest] - first
-        encoded = np.empty((len(start), self._vectors.shape[1]), np.float32)
         # Sessions with few and with many new steps go separately, so that little is padding.
         classes = np.searchsorted(_LENGTH_CLASSES, lengths, side="right") * (len(sessions) > 16)
         for length_class in set(classes.tolist()):
@@ -74,6 +77,8 @@ class SequenceServer:
             asked, rows = np.array([(query, row) for row, one in enumerate(group) for query in one.waiting]).T
             steps = (histories.end - start - 1)[asked] - np.array([session.steps for session in group])[rows]
             encoded[asked] = self._advance(group, items, first[members], lengths[members])[rows, steps]
+        for session, query in zip(sessions, latest.tolist(), strict=True):
+            session.query = encoded[query].copy()
         return encoded
 
     def retrieve(self, encoded: Array, depth: int, vocabulary: Vocabulary, exact: bool) -> Shortlist:
@@ -95,19 +100,18 @@ class SequenceServer:
     def clear(self) -> None:
         self._sessions.clear()
 
-    def _find_sessions(self, queries: Queries, start: Array) -> list[_Session]:
+    def _find_sessions(self, queries: Queries, start: Array, encoded: Array) -> list[_Session]:
+        """Those that must be advanced. A query for a history that has not changed is answered in `encoded`."""
         histories, cache, sessions = queries.histories, self._sessions, []
         flat, size = histories.lines.tobytes(), LINE.itemsize
         bounds = (histories.user, histories.begin * size, histories.end * size, start - histories.begin)
         for query, (user, begin, end, offset) in enumerate(zip(*(array.tolist() for array in bounds), strict=True)):
             lines, session = flat[begin:end], cache.pop(user, None)
-            if not (
-                session
-                and session.start == offset
-                and len(lines) > len(session.lines)
-                and lines.startswith(session.lines)
-            ):
+            if not (session and session.start == offset and lines.startswith(session.lines)):
                 session = _Session(lines, offset)
+            elif len(lines) == len(session.lines) and not session.waiting:
+                encoded[query], cache[user] = session.query, session
+                continue
             if not session.waiting:
                 sessions.append(session)
             session.lines = lines

@@ -15,7 +15,7 @@ from models.history import DAY_MS
 from streams.baskets.notes import Asker
 from streams.baskets.surfaces import BasketSurfaces
 from streams.engine import Engine
-from streams.intake import Trigger
+from streams.users.intake import Trigger
 
 MODELS = ("default", "basket-lstm", "most-bought", "item-knn", "popular")
 MODES = ("frozen", "updated", "rollout")

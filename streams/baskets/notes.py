@@ -12,7 +12,7 @@ from models.baskets.orders import ORDER_LINE
 from models.baskets.window import MAX_BASKET
 from models.config.baskets import BasketsConfig
 from models.vocabulary import key_of
-from streams.sessions import User
+from streams.users.sessions import User
 
 KINDS = frozenset({Kind.CART, Kind.UNCART, Kind.PURCHASE, Kind.REFUND})
 CART_ITEMS = 200
@@ -178,5 +178,5 @@ def _lines(packed: bytes) -> Array:
 
 
 def _by_time(*parts: Array) -> Array:
-    lines = np.concatenate(parts)
-    return lines[np.argsort(lines["time"], kind="stable")]
+    lines = _lines(b"".join([part.tobytes() for part in parts]))  # numpy is slow to join structured arrays.
+    return lines.take(lines["time"].argsort(kind="stable"))

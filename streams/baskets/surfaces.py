@@ -20,7 +20,7 @@ from models.rules import Rules
 from models.selection import empty_shortlist
 from streams.baskets.notes import Asker
 from streams.config import EngineConfig
-from streams.curation import Proposal
+from streams.ranking.proposals import Proposal, codes_of
 from streams.replica import Replica
 
 if TYPE_CHECKING:
@@ -53,8 +53,7 @@ class BasketSurfaces:
         self.config, self.replica = config.baskets, replica
 
     def propose(self, surface: str, askers: Sequence[Asker], trained: Blend | None, depth: int) -> Proposal:
-        shape = (len(askers), depth)
-        proposal = Proposal(np.zeros(shape, np.int32), np.zeros(shape, np.float32), np.full(shape, "", object))
+        proposal = Proposal.empty(len(askers), depth)
         for at in range(0, len(askers), _MOST_AT_ONCE):
             some = askers[at : at + _MOST_AT_ONCE]
             made = self._together(some, depth) if surface == "bought_together" else self._next(some, trained, depth)
@@ -79,14 +78,14 @@ class BasketSurfaces:
             hints = pairs.partners(baskets[:, :SESSION_ITEMS].copy(), depth + SESSION_ITEMS)
             hints.scores[:] *= config.sessions
         items, scores, ruled = fire(self.replica.baskets.window, baskets, hints, depth, config)
-        return Proposal(items, scores, np.array(["goes_with", "bought_together"], object)[ruled.view(np.uint8)])
+        return Proposal(items, scores, codes_of(["goes_with", "bought_together"])[ruled.view(np.uint8)])
 
     def _next(self, askers: Sequence[Asker], trained: Blend | None, depth: int) -> Proposal:
         shop = shop_of(self.replica)
         pasts = pasts_of([self._believed(asker) for asker in askers], shop.vocabulary)
         times = np.array([asker.time for asker in askers])
         items, scores, reasons = rank(pasts, times, shop, trained, self.config, depth)
-        return Proposal(items, scores, np.array(REASONS, object)[reasons])
+        return Proposal(items, scores, codes_of(REASONS)[reasons])
 
     def _believed(self, asker: Asker) -> bytes:
         """An order with a date far ahead would stay the newest, and make all the others look old."""

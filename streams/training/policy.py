@@ -12,9 +12,9 @@ from models.dpg_fbe import BUY, DPGFBE, Actor, Pages
 from models.pages import LEVERS, STATES, SUMMARY, imagined_summary, summary
 from models.weights import is_finite, load_weights, weights_of
 from streams.config import EngineConfig
-from streams.episodes import PAGE
+from streams.logbook.episodes import PAGE
 from streams.messages import Learning
-from streams.steering import CONTROL
+from streams.ranking.steering import CONTROL
 from streams.training.learner import Job, Learner, Result, Round, Verdict
 from streams.training.trial import Trial
 from streams.versions import Weights

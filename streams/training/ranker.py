@@ -9,9 +9,9 @@ from connectors.formats import store_arrays
 from models.ltr_training import ExampleBuffer, RankerTraining, held_out_ndcg
 from models.weights import is_finite, weights_of
 from streams.config import EngineConfig
-from streams.features import Features
+from streams.logbook.sampling import examples_in
 from streams.messages import Learning
-from streams.sampling import examples_in
+from streams.ranking.features import Features
 from streams.training.learner import LEAST_EXAMPLES, Job, Learner, Result, Round, Verdict, plan
 from streams.versions import Weights, ranker
 

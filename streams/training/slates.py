@@ -15,9 +15,9 @@ from models.rankers.judging import Trial, compare, likelihood
 from models.rankers.training import SlateTraining
 from models.weights import is_finite, weights_of
 from streams.config import EngineConfig
-from streams.features import Features
+from streams.logbook.slates import slates_in
 from streams.messages import Learning
-from streams.slates import slates_in
+from streams.ranking.features import Features
 from streams.training.learner import LEAST_EXAMPLES, Job, Learner, Result, Round, Verdict, plan
 from streams.versions import Weights, settings_of
 

@@ -1,0 +1,1 @@
+"""Programs to compare with. Each takes a broker, an input topic, an output topic and a state folder."""

@@ -1,0 +1,1 @@
+"""The worker on Kafka: routing, owning partitions and checkpoints."""

@@ -1,0 +1,1 @@
+"""What is noted about served lists, for the trainer to learn from."""

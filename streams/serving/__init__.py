@@ -1,0 +1,1 @@
+"""What every running worker does, and the worker without a broker."""

@@ -1,0 +1,1 @@
+"""What each record does to its user, and how users are stored."""
