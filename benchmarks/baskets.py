@@ -14,7 +14,7 @@ from benchmarks.harness import report
 from connectors.files.events import read_events
 from connectors.records import Kind
 from connectors.wire import parse_time
-from models.config.baskets import BasketsConfig, RulesConfig
+from models.config.baskets import AssociationConfig, BasketsConfig
 from streamrec.settings import load_settings
 from streams.baskets.surfaces import BasketSurfaces
 from streams.config import EngineConfig
@@ -23,9 +23,9 @@ from streams.serving.warming import warm_up
 
 SIZE = 20
 FORMS = {
-    "default": RulesConfig(),
-    "orders_only": RulesConfig(sessions=0),
-    "textbook": RulesConfig(combine="best", prior=0, sessions=0),
+    "default": AssociationConfig(),
+    "orders_only": AssociationConfig(sessions=0),
+    "textbook": AssociationConfig(combine="best", prior=0, sessions=0),
 }
 
 

@@ -4,12 +4,13 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from confluent_kafka import Consumer, TopicPartition
+from confluent_kafka import TopicPartition
+from confluent_kafka.admin import OffsetSpec
 
 from benchmarks.harness import cpu_seconds
 from benchmarks.traffic import Message
@@ -18,6 +19,7 @@ from tests.deployment import Deployment, Worker, eventually
 COUNTS_ONLY = "without=hrnn,sdm,ltr,prm,dpg-fbe"
 _PEERS = Path(__file__).parent / "peers"
 _PYTHONS = {"stock": Path(sys.executable), "quix": Path(sys.prefix, "quix/bin/python")}
+_PARTITIONS = 4
 _STEP = 100_000
 
 
@@ -34,14 +36,7 @@ class Contender:
 
     def answer(self, events: list[Message]) -> Cost:
         """Until each has its list in the output topic."""
-        topic = self.shop.topics.recommendations
-        with closing(Consumer({"bootstrap.servers": self.shop.broker, "group.id": "ends"})) as consumer:
-            partitions = [TopicPartition(topic, n) for n in consumer.list_topics(topic).topics[topic].partitions]
-
-            def lists() -> int:
-                return sum(consumer.get_watermark_offsets(partition)[1] for partition in partitions)
-
-            return self._cost(self.shop.topics.clicks, events, lists)
+        return self._cost(self.shop.topics.clicks, events, self._lists)
 
     def produce(self, topic: str, messages: Iterable[Message]) -> None:
         producer = self.shop.producer
@@ -53,6 +48,10 @@ class Contender:
 
     def trainers(self) -> list[int]:
         return []
+
+    def _lists(self) -> int:
+        ends = {TopicPartition(self.shop.topics.recommendations, n): OffsetSpec.latest() for n in range(_PARTITIONS)}
+        return sum(end.result().offset for end in self.shop.admin.list_offsets(ends).values())
 
     def _cost(self, topic: str, events: list[Message], done: Callable[[], float]) -> Cost:
         goal, trainers = done() + len(events), self.trainers()
@@ -74,7 +73,7 @@ class Streamrec(Contender):
 
     def grow_to(self, count: int) -> None:
         self.workers += [self.shop.start(state=str(n), trainer=True) for n in range(len(self.workers), count)]
-        eventually(lambda: all(worker.ready(600).metric("partitions") == 4 // count for worker in self.workers), 600)
+        eventually(lambda: all(w.ready(600).metric("partitions") == _PARTITIONS // count for w in self.workers), 600)
         self.pids = [worker.process.pid for worker in self.workers]
 
     def stock(self, catalogue: list[Message]) -> None:
@@ -105,7 +104,7 @@ class Streamrec(Contender):
 @contextmanager
 def peer(shop: Deployment, name: str) -> Iterator[Contender]:
     contender, topics = Contender(shop), shop.topics
-    shop.create_topics(**{topics.recommendations: 4})
+    shop.create_topics(**{topics.recommendations: _PARTITIONS})
     arguments = (shop.broker, topics.clicks, topics.recommendations, shop.folder / "state")
     with subprocess.Popen([_PYTHONS[name], _PEERS / f"{name}.py", *arguments]) as process:
         contender.pids = [process.pid]

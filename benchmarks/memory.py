@@ -2,12 +2,11 @@
 
 import random
 from collections.abc import Iterator
-from pathlib import Path
 
 import psutil
 import typer
 
-from benchmarks.harness import deployment, report
+from benchmarks.harness import deployment, peak_mb, report
 from tests.deployment import eventually
 
 _STEP = 100_000
@@ -24,10 +23,6 @@ def visits(first: int, chance: random.Random) -> Iterator[bytes]:
             time = 1_600_000_000_000 + visitor * _MS_PER_VISITOR + click
             yield b'{"anonymous_id":"v%d","item_id":"i%d","timestamp":%d}' % (visitor, item, time)
             item += chance.randint(1, 30)
-
-
-def peak_mb(pid: int) -> int:
-    return int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) >> 10
 
 
 def main(visitors: int = 5_000_000) -> None:

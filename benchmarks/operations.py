@@ -2,21 +2,13 @@
 
 import json
 import signal
-import time
-from collections.abc import Callable
 from itertools import islice
 
 import typer
 
-from benchmarks.harness import cpu_seconds, deployment, report
+from benchmarks.harness import deployment, report, timed
 from streamrec.shop import Shop
 from tests.deployment import eventually
-
-
-def timed(action: Callable[[], object]) -> float:
-    started = time.monotonic()
-    action()
-    return time.monotonic() - started
 
 
 def main() -> None:
@@ -55,9 +47,6 @@ def main() -> None:
             eventually(lambda: sum(w.metric("lists_total") for w in both) > before, pause=0.02)
 
         report(slowest_of_30_logins_seconds=max(timed(lambda n=n: log_in(n)) for n in range(30)))
-        before = cpu_seconds(both[0].process.pid)
-        time.sleep(10)
-        report(idle_share_of_a_core=(cpu_seconds(both[0].process.pid) - before) / 10)
 
 
 if __name__ == "__main__":

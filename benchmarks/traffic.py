@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from connectors.files.events import read_events
-from connectors.records import USER
+from connectors.records import id_of
 from streamrec.inputs import Inputs
 from streamrec.settings import Settings
 
@@ -42,7 +42,7 @@ def from_log(events: Path, items: Path | None) -> Traffic:
         [_message({"item_id": update.item_id, **update.fields}, "item_id") for update in updates],
         iter(()),
         (
-            _event(f"e{n}", event.user[len(USER) :], event.items[0], event.kind.name.lower(), event.time)
+            _event(f"e{n}", id_of(event.user), event.items[0], event.kind.name.lower(), event.time)
             for n, event in enumerate(log)
         ),
     )

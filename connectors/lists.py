@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from connectors.records import USER
+from connectors.records import USER, id_of
 
 Surface = Literal["next_item", "bought_together", "next_order"]
 MAX_SIZE = 500
@@ -42,9 +42,9 @@ class Recommendations(msgspec.Struct, omit_defaults=True, gc=False):
 
     def address_to(self, user: str) -> None:
         if user.startswith(USER):
-            self.user_id = user[len(USER) :]
+            self.user_id = id_of(user)
         else:
-            self.anonymous_id = user[len(USER) :]
+            self.anonymous_id = id_of(user)
 
 
 encode_list = msgspec.json.Encoder().encode

@@ -103,6 +103,11 @@ Forwarded = Claim | Handover | Erasure
 Record = Event | ItemUpdate | UserUpdate | Skipped | Rejected | Forwarded
 
 
+def id_of(user: str) -> str:
+    """The shop's own id, without `USER` or `VISITOR`."""
+    return user[len(USER) :]
+
+
 def merged(fields: dict[str, Any] | None, update: dict[str, Any] | None) -> dict[str, Any] | None:
     """An item's or a user's fields after an update."""
     if update is None:

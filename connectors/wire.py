@@ -8,7 +8,19 @@ from typing import Any
 import msgspec
 from xxhash import xxh3_64_hexdigest
 
-from connectors.records import TRIGGERS, USER, VISITOR, Event, ItemUpdate, Kind, Record, Rejected, Skipped, UserUpdate
+from connectors.records import (
+    TRIGGERS,
+    USER,
+    VISITOR,
+    Event,
+    ItemUpdate,
+    Kind,
+    Record,
+    Rejected,
+    Skipped,
+    UserUpdate,
+    id_of,
+)
 
 MAX_RECORD_BYTES = 512 * 1024
 MAX_ID_LENGTH = 256
@@ -151,8 +163,8 @@ def to_wire(event: Event) -> WireEvent:
     lines = zip(event.items, event.prices or blank, event.quantities or blank, strict=True)
     wire = WireEvent(
         event_id=event.event_id,
-        user_id=event.user[len(USER) :] if known else None,
-        anonymous_id=event.anonymous_id if known else event.user[len(VISITOR) :],
+        user_id=id_of(event.user) if known else None,
+        anonymous_id=event.anonymous_id if known else id_of(event.user),
         session_id=event.session_id,
         type=event.kind.name.lower(),
         # A number this small would be read as seconds.

@@ -35,7 +35,7 @@ def lessons_from(observations: Observations, vocabulary: Vocabulary, clock: Cloc
 
 
 def compress(values: Array, unit: float) -> None:
-    """Turns counts or shares into features of order 1, in place: 0.3 ln(1 + value / unit)."""
+    """Turns counts or shares into features of order 1, in place: 0.3 ln(1 + value / unit), to float32's precision."""
     _compress(values.reshape(-1, copy=False), np.float32(1 / unit))
 
 

@@ -57,3 +57,7 @@ MODELS = {
 
 def names_of(*kinds: str) -> list[str]:
     return [name for name, entry in MODELS.items() if entry.kind in kinds]
+
+
+SLATE_MODELS = [name for name in names_of("ranker", "reranker") if name not in ("ltr", "dpg-fbe")]
+"""They learn from what shoppers did with whole lists."""

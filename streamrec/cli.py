@@ -133,7 +133,7 @@ def evaluate(
 
     inputs, models = Inputs(events, items, users), model or []
     if surface == "next_order" or "basket-lstm" in models:
-        from streamrec.baskets import evaluate_next_order
+        from streamrec.next_order import evaluate_next_order
 
         evaluate_next_order(settings, inputs, since, freeze_at, models, periods, report, as_json)
     else:
@@ -188,7 +188,7 @@ def rules(
     """Print or export association rules, with support, confidence and lift."""
     settings = _settings(config, assignments, broker=broker, state=state)
     from models.baskets.mining import Thresholds
-    from streamrec.baskets import run_rules
+    from streamrec.mining import run_rules
 
     run_rules(settings, events, items, Thresholds(min_support, min_confidence, max_items), top, output, as_json)
 

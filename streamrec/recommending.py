@@ -10,7 +10,7 @@ from connectors.files.catalogue import read_users
 from connectors.http.messages import MAX_USERS, ManyUsers
 from connectors.http_client import WorkerClient
 from connectors.list_files import list_writer
-from connectors.records import USER
+from connectors.records import id_of
 from streamrec.console import errors, progress
 from streamrec.settings import Settings
 
@@ -27,7 +27,7 @@ def write_lists(settings: Settings, users: Path, output: Path, **options: Any) -
     with list_writer(output) as write:
         profiles, report = read_users(users, settings.files)
         errors.print(str(report))
-        user_ids = list(dict.fromkeys(profile.user[len(USER) :] for profile in profiles))
+        user_ids = list(dict.fromkeys(id_of(profile.user) for profile in profiles))
         with progress("Recommending", len(user_ids)) as advance:
             for at in range(0, len(user_ids), MAX_USERS):
                 write(

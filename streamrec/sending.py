@@ -11,7 +11,7 @@ from connectors.files.events import read_events
 from connectors.http_client import WorkerClient
 from connectors.kafka.admin import ensure_topics
 from connectors.kafka.blocking import sender
-from connectors.records import USER, Event, ItemUpdate, Kind, UserUpdate
+from connectors.records import Event, ItemUpdate, Kind, UserUpdate, id_of
 from connectors.wire import native, to_wire
 from streamrec.console import errors, progress
 from streamrec.inputs import Inputs, reported, rows_in
@@ -41,10 +41,10 @@ def send_files(settings: Settings, inputs: Inputs, history: bool, rate: float | 
 def _on_the_wire(record: Sendable, history: bool) -> tuple[str, str, bytes]:
     """Its role, key and value."""
     if isinstance(record, Event):
-        return "history" if history else "events", record.user[len(USER) :], native(to_wire(record))
+        return "history" if history else "events", id_of(record.user), native(to_wire(record))
     if isinstance(record, ItemUpdate):
         return "items", record.item_id, native({"item_id": record.item_id} | (record.fields or {}))
-    user_id = record.user[len(USER) :]
+    user_id = id_of(record.user)
     return "users", user_id, native({"user_id": user_id} | (record.fields or {}))
 
 

@@ -29,6 +29,10 @@ class SessionConfig(Config):
     """How long an idle user is kept."""
 
     @property
+    def gap_ms(self) -> int:
+        return max(1, round(self.gap_minutes * 60_000))
+
+    @property
     def long_term_ms(self) -> int:
         return max(1, round(self.long_term_days * DAY_MS))
 

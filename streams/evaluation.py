@@ -62,7 +62,7 @@ class Evaluation:
 
     def add(self, triggers: list[Trigger]) -> None:
         engine, size = self._engine, self._engine.config.size
-        gap_ms = engine.config.sessions.gap_minutes * 60_000
+        gap_ms = engine.config.sessions.gap_ms
         scored = [trigger for trigger in triggers if not trigger.event.silent]
         engine.recommend(triggers[: len(triggers) - len(scored)])
         if not scored:

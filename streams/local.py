@@ -40,7 +40,7 @@ class LocalState:
         """Users and learning go in one batch, so a crash cannot part them."""
         log = [(_key(self.end + i), LEARNING_FORMAT.encode(message)) for i, message in enumerate(checkpoint.learning)]
         self.end += len(log)
-        self.shard.saved(checkpoint, *log, (_NEXT_OFFSET, self.end.to_bytes(8, "big")), sync=sync)
+        self.shard.save(checkpoint, *log, (_NEXT_OFFSET, self.end.to_bytes(8, "big")), sync=sync)
 
 
 def _key(offset: int) -> bytes:

@@ -85,7 +85,7 @@ class Replay(ExitStack):
         if self._keeps_state:
             self._local.commit(checkpoint, sync=False)
         else:
-            self._local.shard.saved(checkpoint)
+            self._local.shard.save(checkpoint)
         if (self.trainer.due or train_anyway) and self.trainer.train(threads=os.cpu_count() or 1):
             self.engine.funnel.served = Served(self.trainer.version, self.config, exact=True)
 

@@ -4,7 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from msgspec import Struct
@@ -94,9 +94,9 @@ class Replica:
         if message.baskets:
             with _survived("could not learn from some baskets"):
                 self.baskets.fold(message.baskets, self.vocabulary, self.clock)
-        if message.forgotten and isinstance(factors := self.models["online-mf"], OnlineMF):
+        if message.forgotten:
             self.baskets.forget(message.forgotten)
-            factors.forget(np.array(message.forgotten, np.uint64))
+            cast(OnlineMF, self.models["online-mf"]).forget(np.array(message.forgotten, np.uint64))
         if len(self.vocabulary) > self.config.max_items or self.clock.elapsed - self._swept > DAY_MS / 1000:
             self._evict()
 

@@ -12,8 +12,8 @@ from streams.config import EngineConfig
 from streams.engine import Engine
 from streams.local import LocalState
 from streams.messages import Source
-from streams.ranking.previews import Previews
 from streams.replica import Replica
+from streams.serving.previews import Previews
 from streams.users.intake import Delivery
 from streams.versions import Served, Version
 

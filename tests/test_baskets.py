@@ -20,7 +20,7 @@ from models.baskets.orders import ORDER_LINE
 from models.config.baskets import BasketsConfig
 from models.history import DAY_MS
 from models.vocabulary import key_of
-from streamrec.baskets import run_rules
+from streamrec.mining import run_rules
 from streamrec.settings import load_settings
 from streams.baskets.notes import asker_of, merge, note
 from streams.baskets.surfaces import BasketSurfaces

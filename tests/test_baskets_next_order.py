@@ -16,8 +16,8 @@ from models.baskets.training import as_they_were, fit_lstm, reorders_in
 from models.config.baskets import BasketLSTMConfig
 from models.history import DAY_MS
 from models.vocabulary import key_of
-from streamrec.baskets import evaluate_next_order
 from streamrec.inputs import Inputs
+from streamrec.next_order import evaluate_next_order
 from streamrec.settings import load_settings
 from streams.baskets.surfaces import shop_of
 from streams.config import EngineConfig

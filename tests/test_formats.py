@@ -15,7 +15,6 @@ from models.vocabulary import key_of
 from streams.baskets.notes import asker_of
 from streams.config import EngineConfig
 from streams.kafka.checkpoints import COPY_FORMAT
-from streams.kafka.routing import partition_of
 from streams.kafka.worker import DEPLOYMENT_FORMAT
 from streams.logbook.episodes import PAGE
 from streams.logbook.sampling import examples_in
@@ -26,6 +25,7 @@ from streams.ranking.funnel import Funnel
 from streams.releases import INDEX_FORMAT, PIN_FORMAT
 from streams.replica import SNAPSHOT_FORMAT, Replica
 from streams.users.sessions import USER_FORMAT
+from streams.users.shard import partition_of
 from streams.versions import VERSION_FORMAT, Served
 from tests.oracle import stored_sessions
 from tests.rig import HOUR, NOW, T0, Rig, event

@@ -13,12 +13,12 @@ from connectors.lists import decode_list
 from connectors.wire import to_wire
 from models.pages import LEVERS
 from streamrec.listing import releases_of
-from streams.kafka.routing import partition_of
 from streams.loading import load_version
 from streams.simulation.loop import play
 from streams.simulation.policies import Default
 from streams.simulation.populations import POPULATIONS
 from streams.simulation.shoppers import Crowd
+from streams.users.shard import partition_of
 from streams.versions import Served
 from tests.deployment import eventually
 from tests.rig import T0

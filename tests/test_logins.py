@@ -6,12 +6,12 @@ from msgspec.structs import replace
 from connectors.records import UserUpdate
 from models.history import DAY_MS
 from models.vocabulary import key_of
-from streams.kafka.routing import forwarding, partition_of
+from streams.kafka.routing import forwarding
 from streams.messages import ROUTED_FORMAT, Source
 from streams.users.intake import Delivery
-from streams.users.shard import Shard
+from streams.users.shard import Shard, partition_of
 from tests.oracle import expected_sessions, stored_sessions
-from tests.rig import T0, Rig, event
+from tests.rig import T0, Rig, event, shop_events
 
 MINUTE = 60_000
 
@@ -21,10 +21,7 @@ class Partitioned(Rig):
 
     def __init__(self, folder, partitions):
         super().__init__(folder, without="hrnn,sdm,ltr,prm")
-        self.shards = [
-            Shard(n, self.local.store, self.config, lambda user, n=n: partition_of(user, partitions) == n)
-            for n in range(partitions)
-        ]
+        self.shards = [Shard(n, self.local.store, self.config, partitions) for n in range(partitions)]
 
     def feed(self, *records, now=T0):
         lists = []
@@ -44,7 +41,7 @@ class Partitioned(Rig):
         return [[item for _, item, _ in session] for session in self.sessions(name)]
 
     def _checkpoint(self, shard, now):
-        shard.saved(checkpoint := shard.take(now))
+        shard.save(checkpoint := shard.take(now))
         self.learning += checkpoint.learning
         for message in checkpoint.learning:
             self.replica.fold(message)
@@ -163,12 +160,24 @@ def test_an_import_that_links_a_forgotten_user_to_another_visitor_erases_that_on
     assert (rig.items("u:ann"), rig.items("a:tablet")) == ([], [])
 
 
+def test_users_are_the_same_whether_read_from_memory_or_from_the_store(tmp_path, monkeypatch):
+    records = [*shop_events(300), event("shopper-3", None, T0 + 10**6, type="forget"), *shop_events(400)[300:]]
+    found = []
+    for budget in (0, 5000, 10**9):
+        monkeypatch.setattr("streams.users.shard._RECENT_BYTES", budget)
+        rig = Partitioned(tmp_path / str(budget), 2)
+        lists = rig.feed_slowly(records, 7)
+        found.append((lists, {record.user: rig.sessions(record.user) for record in records}))
+    assert found[0] == found[1] == found[2]
+    assert (found[0][1]["u:shopper-3"], bool(found[0][1]["u:shopper-4"])) == ([], True)
+
+
 def test_orders_outlast_the_rest_of_an_idle_user(tmp_path):
     rig = Partitioned(tmp_path, 1)
     rig.feed(UserUpdate("u:ann", {"age": 30}), event("ann", "a", type="purchase"))
     left = []
-    for days in (40, 1000):
+    for days in (40, 385, 401):
         rig.shards[0].expire_idle(now := T0 + days * DAY_MS)
-        rig.shards[0].saved(rig.shards[0].take(now))
+        rig.shards[0].save(rig.shards[0].take(now))
         left.append(((ann := rig.shards[0].user("u:ann")).lines, ann.profile, bool(ann.orders)))
-    assert left == [(b"", None, True), (b"", None, False)]
+    assert left == [(b"", None, True), (b"", None, True), (b"", None, False)]

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from river import checks, optim, reco
 
 from models.item_knn import ItemKNN
+from models.online import compress
 from models.online_mf import OnlineMF, initialize
 from models.pairs import PairTable
 from models.popular import Popular
@@ -18,6 +19,16 @@ from models.rules import Rules
 from models.selection import order_best
 from models.transitions import Transitions
 from models.vocabulary import Vocabulary, key_of
+
+
+def test_compressing_is_a_logarithm_that_keeps_zero_and_does_not_depend_on_the_batch():
+    values = np.concatenate(([0], np.exp(np.random.default_rng(0).uniform(-20, 15, 999)))).astype(np.float32)
+    whole, singly = values.copy(), values.copy()
+    compress(whole, 1e-3)
+    for at in range(len(singly)):
+        compress(singly[at : at + 1], 1e-3)
+    np.testing.assert_allclose(whole, 0.3 * np.log1p(values.astype(np.float64) * 1e3), atol=2e-6, rtol=0)
+    assert (whole[0], whole.tolist()) == (0, singly.tolist())
 
 
 @pytest.mark.parametrize("name", names_of("online"))

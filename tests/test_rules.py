@@ -6,8 +6,8 @@ from connectors.records import ItemUpdate
 from models.history import DAY_MS
 from streamrec.settings import load_settings
 from streamrec.shop import Shop
-from streams.ranking.previews import Previews
 from streams.replica import Replica
+from streams.serving.previews import Previews
 from tests.rig import T0, Rig, event, shop_events
 
 SURFACES = ("next_item", "bought_together", "next_order")

@@ -3,6 +3,7 @@ import copy
 import numpy as np
 import pytest
 import torch
+from msgspec.structs import replace
 
 from models.config.funnel import HRNNConfig, SDMConfig
 from models.history import stack
@@ -88,6 +89,11 @@ def test_serving_event_by_event_matches_scoring_whole_sessions(form):
     for batch in (7, 10_000):
         np.testing.assert_allclose(served(batch), stepwise, atol=1e-4)
     np.testing.assert_allclose(served(5, moments[::-3]), stepwise[::-3], atol=1e-4)
+    for batch in (1, 7):
+        twice = served(batch, [moment for moment in moments[:60] for _ in range(2)])
+        np.testing.assert_allclose(twice, stepwise[:60].repeat(2, 0), atol=1e-4)
+    changed = replace(moments[0], profile=np.arange(1, 9, dtype="<u2").tobytes())
+    np.testing.assert_allclose(served(1, [moments[0], changed])[1:], served(1, [changed]), atol=1e-4)
 
     batch = corpus.batch(np.arange(len(corpus.start)), corpus.items, CPU)
     whole = model.advance(model.begin(batch.context), batch.items, batch.lengths).queries.detach().numpy()

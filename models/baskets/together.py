@@ -6,7 +6,7 @@ import numpy as np
 
 from models.arrays import Array, kernel, zeroed_slots
 from models.baskets.window import MAX_BASKET, Chains, Window
-from models.config.baskets import RulesConfig
+from models.config.baskets import AssociationConfig
 from models.selection import Shortlist, empty_shortlist, order_best
 
 ANCHORS = 12
@@ -37,7 +37,7 @@ class _Tally(NamedTuple):
     spare: Array
 
 
-def fire(window: Window, baskets: Array, hints: Shortlist, depth: int, config: RulesConfig) -> Fired:
+def fire(window: Window, baskets: Array, hints: Shortlist, depth: int, config: AssociationConfig) -> Fired:
     """The best absent consequents of the rules X → c, for X one or two of a basket's newest items.
 
     `baskets` holds item indices, newest first, and may hold 0. A confidence is n(X, c) / (n(X) + prior), counted over

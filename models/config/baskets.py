@@ -8,7 +8,7 @@ from models.config.base import Config
 from models.history import DAY_MS
 
 
-class RulesConfig(Config):
+class AssociationConfig(Config):
     combine: Literal["sum", "best"] = "sum"
     """An item's score, from the confidences of the rules that name it. `best` is the textbook form."""
     prior: float = Field(10, ge=0, le=1e6)
@@ -27,7 +27,7 @@ class BasketsConfig(Config):
     """The latest order lines of all users, which rules are counted over and `basket-lstm` trains on."""
     cart_days: float = Field(7, gt=0, le=3650)
     next_order: Literal["default", "basket-lstm"] = "default"
-    rules: RulesConfig = RulesConfig()
+    rules: AssociationConfig = AssociationConfig()
 
     @property
     def retention_ms(self) -> int:

@@ -22,10 +22,9 @@ _LENGTH_CLASSES = (2, 6, 18)
 
 @dataclass(slots=True)
 class _Session:
-    """A cached state is good for any history that starts with `lines` and whose session starts at `start`."""
-
     lines: bytes
     start: int
+    profile: bytes
     steps: int = 0
     vector: Array | None = None
     memory: Array | None = None
@@ -33,6 +32,9 @@ class _Session:
     """After the last of `lines`."""
     waiting: list[int] = field(default_factory=list)
     """The queries of this batch that need the session advanced."""
+
+    def leads_to(self, lines: bytes, start: int, profile: bytes) -> bool:
+        return start == self.start and profile == self.profile and lines.startswith(self.lines)
 
 
 class SequenceServer:
@@ -55,7 +57,7 @@ class SequenceServer:
         histories = queries.histories
         start = np.maximum(histories.start, histories.end - MAX_STEPS)
         encoded = np.empty((len(start), self._vectors.shape[1]), np.float32)
-        if not (sessions := self._find_sessions(queries, start, encoded)):
+        if not (sessions := self._find_sessions(moments, start - histories.begin, encoded)):
             return encoded
         items = self.model.vocabulary.find(histories.lines["item"])
         latest = np.array([session.waiting[-1] for session in sessions])
@@ -100,15 +102,14 @@ class SequenceServer:
     def clear(self) -> None:
         self._sessions.clear()
 
-    def _find_sessions(self, queries: Queries, start: Array, encoded: Array) -> list[_Session]:
+    def _find_sessions(self, moments: Sequence[Moment], starts: Array, encoded: Array) -> list[_Session]:
         """Those that must be advanced. A query for a history that has not changed is answered in `encoded`."""
-        histories, cache, sessions = queries.histories, self._sessions, []
-        flat, size = histories.lines.tobytes(), LINE.itemsize
-        bounds = (histories.user, histories.begin * size, histories.end * size, start - histories.begin)
-        for query, (user, begin, end, offset) in enumerate(zip(*(array.tolist() for array in bounds), strict=True)):
-            lines, session = flat[begin:end], cache.pop(user, None)
-            if not (session and session.start == offset and lines.startswith(session.lines)):
-                session = _Session(lines, offset)
+        cache, sessions, size = self._sessions, [], LINE.itemsize
+        for query, (moment, start) in enumerate(zip(moments, starts.tolist(), strict=True)):
+            user, lines, profile = moment.user, moment.lines[: moment.end * size], moment.profile
+            session = cache.pop(user, None)
+            if not (session and session.leads_to(lines, start, profile)):
+                session = _Session(lines, start, profile)
             elif len(lines) == len(session.lines) and not session.waiting:
                 encoded[query], cache[user] = session.query, session
                 continue

@@ -90,7 +90,7 @@ class Changelog:
         await self.producer.client.commit_transaction()
 
     def copy_locally(self, shard: Shard, checkpoint: Checkpoint, changelog_end: int) -> None:
-        shard.saved(checkpoint, self._copy(changelog_end))
+        shard.save(checkpoint, self._copy(changelog_end))
 
     def _copy(self, offset: int) -> tuple[bytes, bytes]:
         return self._prefix + _COPY_KEY, COPY_FORMAT.encode(Copy(self._topic_id, offset, now_ms()))

@@ -5,7 +5,6 @@ import time
 from collections import defaultdict
 from collections.abc import Coroutine, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial
 from typing import Any
 
 from aiokafka import TopicPartition
@@ -21,7 +20,7 @@ from streams.engine import BATCH
 from streams.kafka.checkpoints import Changelog
 from streams.kafka.following import Follower
 from streams.kafka.merging import Merger
-from streams.kafka.routing import FORWARDED, partition_of, time_of
+from streams.kafka.routing import FORWARDED, time_of
 from streams.messages import ROUTED_FORMAT, Source
 from streams.serving.service import Service
 from streams.users.intake import Delivery
@@ -60,7 +59,7 @@ class Owner:
             for changelog in self.changelogs.values():
                 group.create_task(changelog.restore())
         config = self._service.config
-        self.shards = {n: Shard(n, store, config, partial(_holds, n, topic.partitions)) for n in partitions}
+        self.shards = {n: Shard(n, store, config, topic.partitions) for n in partitions}
         self.done = {TopicPartition(self.cluster.events, n): shard.position for n, shard in self.shards.items()}
 
     async def recommend(self, fetched: Fetched) -> None:
@@ -135,10 +134,6 @@ class Owner:
         except BaseException as error:
             self._failure = error if isinstance(error, Exception) else ConnectionAbortedError("interrupted")
             raise
-
-
-def _holds(partition: int, partitions: int, user: str) -> bool:
-    return partition_of(user, partitions) == partition
 
 
 def _unseen(entries: list[tuple[Delivery, int, int]]) -> list[Delivery]:

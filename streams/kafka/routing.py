@@ -15,9 +15,9 @@ from connectors.kafka.batches import Fetched
 from connectors.kafka.clients import Outgoing, Producer
 from connectors.kafka.config import Cluster
 from connectors.records import Event, Forwarded, Record, Rejected, UserUpdate
-from models.vocabulary import key_of
 from streams.kafka.merging import Merger
 from streams.messages import ROUTED_FORMAT, Routed, Source, in_messages
+from streams.users.shard import partition_of
 
 HISTORY_MS = 3_600_000
 """Records produced this long before the deployment's first start are history."""
@@ -26,11 +26,6 @@ _MAX_DEAD_KEY_BYTES = 16_000
 FORWARDED = Source("", -1, "")
 """The source of what one partition sends another. It is written within a checkpoint, so only once."""
 _PERSONAL = (Event, UserUpdate)
-
-
-def partition_of(user: str, partitions: int) -> int:
-    """Stored state depends on this. It takes the high bits, as the low ones place the user in other tables."""
-    return (key_of(user) >> 32) % partitions
 
 
 def time_of(record: Record, received: int) -> int:

@@ -93,7 +93,7 @@ class Tenure:
             fetched = await consumer.fetch(wanted, timeout)
             self._lag = fetched.lag
             await self._deliver(inputs := fetched.only(self._inputs), router.done)
-            if inputs.records and (ours := wanted & self._events):
+            if inputs.records and not owner.closing and (ours := wanted & self._events):
                 # What has just been routed would otherwise wait out a whole batch.
                 fetched = fetched.then(await consumer.fetch(ours, _ROUTED_SECONDS))
             positions = {partition: owner.shards[partition.partition].position for partition in self._events}

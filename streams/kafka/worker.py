@@ -21,19 +21,19 @@ from connectors.kafka.clients import Producer
 from connectors.kafka.config import Cluster
 from connectors.kafka.directory import Directory
 from connectors.kafka.shelf import KafkaShelf
-from connectors.records import Event, ItemUpdate, Record, Rejected, UserUpdate
+from connectors.records import Event, ItemUpdate, Record, Rejected, UserUpdate, id_of
 from connectors.store import Store, StoreDamaged
 from connectors.tasks import root_cause, stop_tasks, until_first
 from streams.agents import add_agents
 from streams.config import EngineConfig
 from streams.kafka.following import Follower
 from streams.kafka.ownership import Owner
-from streams.kafka.routing import Router, partition_of
+from streams.kafka.routing import Router
 from streams.kafka.tenure import Tenure
 from streams.releases import Releases
 from streams.serving.service import Service
 from streams.serving.supervision import TrainerChild
-from streams.users.shard import Shard
+from streams.users.shard import Shard, partition_of
 
 log = logging.getLogger(__name__)
 
@@ -131,7 +131,7 @@ class KafkaWorker(Service):
                         receipt.rejected.append(Refusal(index, record.reason, record.detail))
                         self.watch.reject(record, "HTTP")
                     else:
-                        sent.append(await tenure.owner.lists.client.send(topics[role], value, _key_of(record)))
+                        sent.append(await tenure.owner.lists.client.send(topics[role], value, _kafka_key(record)))
                 receipt.queued = len(await asyncio.gather(*sent))
         except (KafkaError, TimeoutError) as error:
             raise Unavailable(f"Kafka did not take the records: {error!r}") from error
@@ -221,10 +221,10 @@ class KafkaWorker(Service):
 _PASSING = (KafkaError, IllegalStateError, ConnectionError, TimeoutError, Unreachable)
 
 
-def _key_of(record: Record) -> bytes:
+def _kafka_key(record: Record) -> bytes:
     """Keeps the records of one user or item in order, and names what a null record deletes."""
     if isinstance(record, Event | UserUpdate):
-        return record.user[2:].encode()
+        return id_of(record.user).encode()
     return record.item_id.encode() if isinstance(record, ItemUpdate) else b""
 
 

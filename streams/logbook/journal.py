@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from models.registry import names_of
+from models.registry import SLATE_MODELS
 from streams.logbook.episodes import Episodes, Listing, pages_of
 from streams.logbook.sampling import ListSampler, logged_share
 from streams.logbook.shown import ShownLists
@@ -14,10 +14,10 @@ from streams.users.pending import Pending
 class Journal:
     def __init__(self, funnel: Funnel) -> None:
         config, self._funnel = funnel.config, funnel
-        gap_ms = config.sessions.gap_minutes * 60_000
+        gap_ms = config.sessions.gap_ms
         self.shown, self.episodes = ShownLists(gap_ms), Episodes(gap_ms)
         self._sampler = ListSampler(config.size, repeats=not config.exclude_current)
-        self._logs_slates = bool(config.stages & {*names_of("ranker"), "prm"} - {"ltr"})
+        self._logs_slates = bool(config.stages.intersection(SLATE_MODELS))
         self.is_open = funnel.features.are_read
 
     @property

@@ -19,7 +19,7 @@ _LEAST_SHARE = 0.02
 _MAX_WAITING = 2500
 
 
-class Outcome(NamedTuple):
+class JudgedList(NamedTuple):
     user: int
     hit: bool
     example: tuple[Array, Array, Array] | None
@@ -55,7 +55,7 @@ class ListSampler:
         if len(self._waiting) > _MAX_WAITING:
             self._waiting.popitem(last=False)
 
-    def label(self, moment: Moment) -> Outcome | None:
+    def label(self, moment: Moment) -> JudgedList | None:
         """Settles the user's logged list, if this event directly follows it in its session."""
         logged = self._waiting.pop(moment.user, None)
         if logged is None or logged.moment.end != moment.first or not moment.start < moment.first < moment.end:
@@ -68,9 +68,9 @@ class ListSampler:
             logged.keys == following[0] if len(added) == 1 else np.isin(logged.keys, np.array(following, np.uint64))
         )
         if not labels[first := int(labels.argmax())]:
-            return Outcome(moment.user, False, None, logged.id, following)
+            return JudgedList(moment.user, False, None, logged.id, following)
         columns, labels, weights = thin(logged.columns, labels, event)
-        return Outcome(
+        return JudgedList(
             moment.user,
             first < self._size,
             (logged.features.take(columns, axis=1), labels, weights),
@@ -83,7 +83,7 @@ class ListSampler:
             self._waiting.pop(user, None)
 
 
-def samples_of(outcomes: list[Outcome], feature_names: list[str]) -> Samples:
+def samples_of(outcomes: list[JudgedList], feature_names: list[str]) -> Samples:
     found = [(*outcome.example, outcome.user) for outcome in outcomes if outcome.example]
     arrays = [b""] * len(_DTYPES)
     if found:

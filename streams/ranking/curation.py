@@ -61,9 +61,9 @@ class Curator:
         for turn, items in enumerate(events, self.events_seen):
             for item in items:
                 self._recent.setdefault(item, turn)
+            while len(self._recent) > _RECENT_ITEMS:
+                self._recent.popitem(last=False)
         self.events_seen += len(events)
-        while len(self._recent) > _RECENT_ITEMS:
-            self._recent.popitem(last=False)
 
     def curate(self, proposal: Proposal, brief: Brief) -> list[Columns]:
         replica, size, rules = self.replica, brief.size, self.replica.rules

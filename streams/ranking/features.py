@@ -2,7 +2,7 @@
 
 from models.catalogue import Catalogue
 from models.own_history import OwnHistory
-from models.registry import MODELS, names_of
+from models.registry import MODELS, SLATE_MODELS, names_of
 from models.sequence.serving import SequenceServer
 from streams.config import EngineConfig
 
@@ -21,7 +21,7 @@ class Features:
             from models.family.serving import FamilyServer  # Loading the family's libraries takes a second.
 
             groups |= dict.fromkeys(family, FamilyServer.features)
-        self.are_read = bool(config.stages & {*names_of("ranker"), "prm"})
+        self.are_read = bool(config.stages & {"ltr", *SLATE_MODELS})
         if not self.are_read:
             groups = {group: groups[group] for group in ("fusion", "feedback")}
         self.names: list[str] = []

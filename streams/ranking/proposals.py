@@ -9,7 +9,7 @@ from models.arrays import Array
 from models.baskets import next_order
 from models.registry import MODELS
 
-_OWN_REASONS = ("seen_before", "new_arrival", "requested", "bought_together")
+_OWN_REASONS = ("", "seen_before", "similar_items", "new_arrival", "requested", "bought_together")
 REASONS = np.array(sorted({*_OWN_REASONS, *next_order.REASONS, *(entry.reason for entry in MODELS.values())}), object)
 _CODES = {reason: code for code, reason in enumerate(REASONS)}
 

@@ -25,10 +25,10 @@ from streams import memory
 from streams.config import EngineConfig
 from streams.engine import Engine
 from streams.loading import load_replica, load_version
-from streams.ranking.previews import Previews
 from streams.releases import Releases
 from streams.serving.dashboard import Dashboard
 from streams.serving.metrics import Metrics, totals_of
+from streams.serving.previews import Previews
 from streams.serving.supervision import TrainerChild
 from streams.serving.warming import warm_up
 from streams.serving.watching import Watch

@@ -13,6 +13,7 @@ from models.rankers.buffer import SlateBuffer
 from models.rankers.building import slate_model
 from models.rankers.judging import Trial, compare, likelihood
 from models.rankers.training import SlateTraining
+from models.registry import SLATE_MODELS
 from models.weights import is_finite, weights_of
 from streams.config import EngineConfig
 from streams.logbook.slates import slates_in
@@ -21,7 +22,6 @@ from streams.ranking.features import Features
 from streams.training.learner import LEAST_EXAMPLES, Job, Learner, Result, Round, Verdict, plan
 from streams.versions import Weights, settings_of
 
-_RANKERS = ("wide-deep", "youtube-ranker", "fm")
 _MAX_HELD_OUT = 1000
 _LEAST_LISTS = 1000
 
@@ -38,7 +38,7 @@ class SlateLearner(Learner):
         self.config, self._features = config, Features(config).names
         self.buffer, self.trial = SlateBuffer(config.trainer.buffer_lists // 3), Trial()
         self.trainings: dict[str, SlateTraining] = {}
-        self._seen = {name: 0 for name in (*_RANKERS, "prm") if name in config.stages}
+        self._seen = {name: 0 for name in SLATE_MODELS if name in config.stages}
         """How many lists had been added when each model last trained, less those that it held out."""
         self._judged, self._wait = 0, _LEAST_WAIT
 

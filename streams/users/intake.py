@@ -19,6 +19,7 @@ from connectors.records import (
     Record,
     Rejected,
     UserUpdate,
+    id_of,
     merged,
 )
 from connectors.wire import to_wire
@@ -186,4 +187,4 @@ def _set_profile(name: str, user: User, fields: dict[str, object] | None) -> Rej
     if user.set_profile(merged(user.profile, fields)):
         return None
     detail = f"the profile would exceed {MAX_PROFILE_BYTES} bytes"
-    return Rejected("too_large", detail, name[2:].encode(), msgspec.json.encode(fields))
+    return Rejected("too_large", detail, id_of(name).encode(), msgspec.json.encode(fields))

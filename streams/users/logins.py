@@ -23,7 +23,7 @@ _CLAIM_AGAIN_MS = 60_000
 class Logins:
     def __init__(self, config: EngineConfig, sessionizer: Sessionizer) -> None:
         self._config, self._sessionizer = config, sessionizer
-        self._gap_ms = round(config.sessions.gap_minutes * 60_000)
+        self._gap_ms = config.sessions.gap_ms
 
     def claim(self, user: User, event: Event) -> Claim | None:
         """In the user's partition, for an event with both ids."""

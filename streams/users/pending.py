@@ -13,7 +13,7 @@ from models.slates import Amendment, Responses, Slates
 from streams.baskets.notes import BasketNote
 from streams.experiments import Step, sums_of
 from streams.logbook.episodes import Episode
-from streams.logbook.sampling import Outcome, samples_of
+from streams.logbook.sampling import JudgedList, samples_of
 from streams.logbook.slates import logged
 from streams.messages import Learning, Source, in_messages
 from streams.users.sessions import User
@@ -30,7 +30,7 @@ class Pending:
     """For users of other partitions."""
     items: list[ItemUpdate] = field(default_factory=list)
     forgotten: list[int] = field(default_factory=list)
-    served: list[Outcome] = field(default_factory=list)
+    served: list[JudgedList] = field(default_factory=list)
     slates: list[tuple[Slates, Responses]] = field(default_factory=list)
     feature_names: list[str] = field(default_factory=list)
     """Of `served` and `slates`."""

@@ -149,7 +149,7 @@ class Sessionizer:
     """Keeps a history in event-time order, so that its sessions do not depend on the order of arrival."""
 
     def __init__(self, config: SessionConfig) -> None:
-        self._gap_ms, self._max_events = config.gap_minutes * 60_000, config.max_events
+        self._gap_ms, self._max_events = config.gap_ms, config.max_events
 
     def add(self, user: User, event: Event) -> Moment:
         user_key, lines, time = key_of(event.user), user.lines, event.time

@@ -1,7 +1,6 @@
 """One partition's users, and what has happened to them since its last checkpoint."""
 
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from msgspec import Struct
@@ -18,7 +17,8 @@ from streams.users.sessions import USER_FORMAT, Login, User
 MARK_KEY = b"mark"
 """No user's key can be this: each starts with its namespace and a colon."""
 _SWEEP_STEP = 2000
-_RECENT_BYTES = 4 << 20
+_RECENT_BYTES, _ENTRY_BYTES = 16 << 20, 200
+"""For all partitions together. Up to twice as much is held."""
 _SWEEPS_PER_RETENTION = 30
 
 
@@ -48,15 +48,18 @@ def _marker_of(name: str) -> str:
     return f"f:{key_of(name):x}"
 
 
+def partition_of(user: str, partitions: int) -> int:
+    """Stored state depends on this. It takes the high bits, as the low ones place the user in other tables."""
+    return (key_of(user) >> 32) % partitions
+
+
 def prefix_of(partition: int) -> bytes:
     return partition.to_bytes(2, "big")
 
 
 class Shard:
-    def __init__(
-        self, partition: int, store: Store, config: EngineConfig, holds: Callable[[str], bool] = lambda user: True
-    ) -> None:
-        self.holds = holds
+    def __init__(self, partition: int, store: Store, config: EngineConfig, partitions: int = 1) -> None:
+        self._partitions = partitions
         self.partition, self.prefix, self._store, self._config = partition, prefix_of(partition), store, config
         stored = store.get(self.prefix + MARK_KEY)
         mark = MARK_FORMAT.decode(stored) if stored else Mark()
@@ -65,15 +68,21 @@ class Shard:
         self._saved_position = self.position
         self._recent: dict[str, bytes | None] = {}
         """The users of the latest checkpoints, whose sessions mostly go on. The store may not have them yet."""
-        self._older, self._recent_bytes = self._recent.copy(), 0
+        self._older: dict[str, bytes | None] = {}
+        self._recent_bytes, self._most_recent_bytes = 0, _RECENT_BYTES // partitions
+        self._aged: dict[str, User | None] = {}
+        """What is left of idle users. Saving it does not count as touching them."""
         self._sweep_from, self._sweep_at = b"", 0
 
     @property
     def changed(self) -> bool:
         return (
-            bool(self.pending.users or self.pending.outcomes or self.pending.forwarded)
+            bool(self.pending.users or self._aged or self.pending.outcomes or self.pending.forwarded)
             or self.position != self._saved_position
         )
+
+    def holds(self, user: str) -> bool:
+        return partition_of(user, self._partitions) == self.partition
 
     def user(self, name: str) -> User:
         """A change to it counts once it is put in `pending.users`."""
@@ -92,12 +101,13 @@ class Shard:
         self.pending.users[_marker_of(name)] = User(seen=seen, forgotten=forgotten)
 
     def take(self, now: int) -> Checkpoint:
-        """Processing may go on while it is being saved. Call `saved` before taking another."""
+        """Processing may go on while it is being saved. Call `save` before taking another."""
         pending, self.pending = self.pending, Pending()
         for user in pending.users.values():
             if user is not None:
                 user.touched = now
-        users = {name: USER_FORMAT.encode(user) if user else None for name, user in pending.users.items()}
+        changed, self._aged = self._aged | pending.users, {}
+        users = {name: USER_FORMAT.encode(user) if user else None for name, user in changed.items()}
         self._remember(users)
         mark = MARK_FORMAT.encode(Mark(self.position, list(self.watermarks.items())))
         self._saved_position = self.position
@@ -105,7 +115,7 @@ class Shard:
         learning = pending.learning(self._config.sessions.long_term_ms, now)
         return Checkpoint(changes, learning, pending.dead_letters, pending.outcomes, self.position, pending.forwarded)
 
-    def saved(self, checkpoint: Checkpoint, *more: tuple[bytes, bytes], sync: bool = False) -> None:
+    def save(self, checkpoint: Checkpoint, *more: tuple[bytes, bytes], sync: bool = False) -> None:
         """Writes the checkpoint's changes to the store, in one batch with `more`."""
         self._store.write([*((self.prefix + key, value) for key, value in checkpoint.changes), *more], sync)
 
@@ -132,10 +142,10 @@ class Shard:
         return USER_FORMAT.decode(stored) if stored else None
 
     def _remember(self, users: dict[str, bytes | None]) -> None:
-        if self._recent_bytes > _RECENT_BYTES:
+        if self._recent_bytes > self._most_recent_bytes:
             self._older, self._recent, self._recent_bytes = self._recent, {}, 0
         self._recent |= users
-        self._recent_bytes += 200 * len(users) + sum(map(len, filter(None, users.values())))
+        self._recent_bytes += _ENTRY_BYTES * len(users) + sum(map(len, filter(None, users.values())))
         for name in [name for name, user in users.items() if user is None]:
             self._older.pop(name, None)
 
@@ -144,12 +154,12 @@ class Shard:
         user = None if name in self.pending.users else self._find(name)
         if user and (idle := now - user.touched) > self._config.sessions.retention_ms:
             if user.forgotten is not None and self._find(_marker_of(name)) is None:
-                self.erase(name, user.forgotten, b"")
+                self.pending.users[_marker_of(name)] = User(forgotten=user.forgotten)
             rest = User(
                 user.touched, seen=user.seen, forgotten=user.forgotten, visitors=user.visitors, orders=user.orders
             )
             rest.login = user.login and Login("", user.login.after, user.login.until)
             if not user.orders or idle > self._config.baskets.retention_ms:
-                self.pending.users[name] = None
+                self._aged[name] = None
             elif rest != user:
-                self.pending.users[name] = rest
+                self._aged[name] = rest

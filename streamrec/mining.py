@@ -1,14 +1,12 @@
-"""`rules`, and `evaluate --surface next_order`."""
+"""`rules`."""
 
 import sys
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from importlib.resources import files
-from itertools import chain, groupby, islice
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import jinja2
 import msgspec
 import numpy as np
 import polars as pl
@@ -28,13 +26,10 @@ from models.vocabulary import Vocabulary, key_of
 from streamrec.console import errors, progress
 from streamrec.inputs import Inputs, reported, rows_in
 from streamrec.listing import releases_of
-from streamrec.offline import time_option
 from streamrec.settings import Settings
-from streams.baskets.evaluation import MODELS, MODES, Evaluation, Results, orders_ahead
 from streams.baskets.notes import note
 from streams.baskets.state import Baskets
 from streams.loading import load_replica
-from streams.replay import Replay
 from streams.users.sessions import User
 
 _PRINTED = 50
@@ -139,55 +134,3 @@ def _print_rules(rules: Iterator[Rule], titles: Mapping[str, str]) -> None:
     for left, right, orders, support, confidence, lift in rules:
         table.add_row(cell(left), cell(right), f"{orders:,}", f"{support:.4f}", f"{confidence:.3f}", f"{lift:.2f}")
     Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 160).print(table)
-
-
-def evaluate_next_order(
-    settings: Settings,
-    inputs: Inputs,
-    since: str,
-    freeze_at: str | None,
-    models: list[str],
-    periods: int,
-    report: Path | None,
-    as_json: bool,
-) -> None:
-    if unknown := set(models) - set(MODELS):
-        raise StreamrecError(f"next_order has no --model {min(unknown)}: choose from {', '.join(MODELS)}")
-    if switched_off := settings.without & {"basket-lstm"} & set(models):
-        raise StreamrecError(f"--model {min(switched_off)} is switched off by the setting without")
-    models = list(dict.fromkeys([*models, "item-knn", "popular"] if models else MODELS))
-    settings = settings.model_copy(update={"surfaces": frozenset({"next_order"})})
-    cut, frozen_from = time_option("--since", since) or 0, time_option("--freeze-at", freeze_at)
-    updates, log = inputs.updates(settings.files), read_events(inputs.events, settings.files, settings.input)
-    with Replay(settings) as replay, progress("Replaying", log.rows) as advance:
-        replay.update(updates)
-        evaluation = Evaluation(replay.engine, models, orders_ahead(log.batches(), cut, periods))
-        for scored, events in groupby(chain.from_iterable(reported(log)), lambda event: event.time >= cut):
-            if scored:
-                evaluation.cut(cut)
-            for triggers in replay.run(([event] for event in events), None, frozen_from):
-                (evaluation.score if scored else evaluation.remember)(triggers)
-                advance(rows_in([trigger.event for trigger in triggers]))
-    _show(evaluation.results(), report, as_json)
-
-
-def _show(results: Results, report: Path | None, as_json: bool) -> None:
-    header = ["Period", "Cases", "Model", *(f"{name}@{results.size}" for name in ("Precision", "Recall", "F1"))]
-    tables = {mode: [[*header, "Diversity"]] for mode in MODES}
-    for period in results.periods:
-        for mode, rows in tables.items():
-            for model, figures in period.modes[mode].items():
-                cells = ("–" if value is None else f"{value:.3f}" for value in msgspec.structs.astuple(figures))
-                rows.append([str(period.period), f"{period.cases:,}", model, *cells])
-    if as_json:
-        print(msgspec.json.encode(results).decode())
-    else:
-        for mode, (head, *rows) in tables.items():
-            table = Table(*head, title=mode.capitalize(), title_justify="left", box=box.SIMPLE_HEAD)
-            for row in rows:
-                table.add_row(*row)
-            Console(width=110).print(table)
-    if report:
-        page = jinja2.Template(files("streamrec").joinpath("baskets.html").read_text("utf-8"), autoescape=True)
-        report.parent.mkdir(parents=True, exist_ok=True)
-        report.write_text(page.render(results=results, tables=tables), "utf-8")
