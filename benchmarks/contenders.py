@@ -9,8 +9,7 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from confluent_kafka import TopicPartition
-from confluent_kafka.admin import OffsetSpec
+from kafka import KafkaConsumer, TopicPartition
 
 from benchmarks.harness import cpu_seconds
 from benchmarks.traffic import Message
@@ -33,6 +32,7 @@ class Cost(NamedTuple):
 class Contender:
     def __init__(self, shop: Deployment) -> None:
         self.shop, self.pids = shop, []
+        self._reader = KafkaConsumer(bootstrap_servers=shop.broker)
 
     def answer(self, events: list[Message]) -> Cost:
         """Until each has its list in the output topic."""
@@ -50,8 +50,8 @@ class Contender:
         return []
 
     def _lists(self) -> int:
-        ends = {TopicPartition(self.shop.topics.recommendations, n): OffsetSpec.latest() for n in range(_PARTITIONS)}
-        return sum(end.result().offset for end in self.shop.admin.list_offsets(ends).values())
+        partitions = [TopicPartition(self.shop.topics.recommendations, n) for n in range(_PARTITIONS)]
+        return sum(self._reader.end_offsets(partitions).values())
 
     def _cost(self, topic: str, events: list[Message], done: Callable[[], float]) -> Cost:
         goal, trainers = done() + len(events), self.trainers()

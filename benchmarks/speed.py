@@ -17,18 +17,20 @@ from benchmarks.traffic import from_log, generated
 
 _STOCK_SHARE = 5
 """The stock pipeline gets one event in this many, to keep the run short."""
-_RATE, _PACED_SECONDS, _REQUESTS, _IDLE_SECONDS = 1000, 12, 1500, 10
+_PACED_SECONDS, _REQUESTS, _IDLE_SECONDS = 10, 1000, 10
 
 
 def main(
     events: Path | None = None,
     items: Path | None = None,
+    users: int = 500_000,
     warm_up: int = 150_000,
     burst: int = 50_000,
     runs: int = 3,
+    rate: int = 1000,
 ) -> None:
-    """Without --events, a generated shop of 500,000 users and 50,000 items."""
-    traffic = from_log(events, items) if events else generated(500_000, 50_000)
+    """Without --events, a generated shop with an item for every ten users."""
+    traffic = from_log(events, items) if events else generated(users, users // 10)
 
     def take(count: int) -> list[Any]:
         if len(taken := list(islice(traffic.events, count))) < count:
@@ -39,36 +41,35 @@ def main(
         default = Streamrec(stack.enter_context(sharing(host, "default")))
         counts = Streamrec(stack.enter_context(sharing(host, "counts")), COUNTS_ONLY)
         peers = {n: stack.enter_context(peer(stack.enter_context(sharing(host, n)), n)) for n in ("stock", "quix")}
-        contenders: dict[str, Contender] = {"default": default, "counts": counts, **peers}
+        contenders: dict[str, Contender] = {**peers, "counts": counts, "default": default}
         turns: dict[str, list[dict[str, float]]] = defaultdict(list)
 
         def take_turns(some: list[Any]) -> dict[str, dict[str, float]]:
-            costs = {}
-            for name, contender in contenders.items():
-                costs[name] = contender.answer(some[: len(some) // _STOCK_SHARE] if name == "stock" else some)._asdict()
-                default.await_training()
-            return costs
+            default.await_training()
+            shares = {name: some[: len(some) // _STOCK_SHARE] if name == "stock" else some for name in contenders}
+            return {name: contender.answer(shares[name])._asdict() for name, contender in contenders.items()}
 
         visitors, history = list(traffic.visitors), take(warm_up)
+        peers["quix"].answer(visitors + history)
         for name, system in (("counts", counts), ("default", default)):
             system.stock(traffic.catalogue)
             system.learn(iter(visitors))
             turns[f"{name}: history"] = [cost._asdict() for cost in system.learn(iter(history))]
-        peers["quix"].answer(visitors + history)
         take_turns(take(burst // 2))  # The ranker trains on lists that the sequence models had a part in.
         for _ in range(runs):
             for name, cost in take_turns(take(burst)).items():
                 turns[name].append(cost)
         for _ in range(runs):
-            paced = take(_RATE * _PACED_SECONDS)
-            default.answer(take(burst // 2))  # Starts a round of training.
-            trained = cpu_seconds(*default.trainers())
-            waits = latency.over_kafka(default.shop, paced, _RATE)
-            waits["trainer_busy"] = (cpu_seconds(*default.trainers()) - trained) / _PACED_SECONDS
+            paced, trained = take(rate * _PACED_SECONDS), cpu_seconds(*default.trainers())
+            started = time.monotonic()
+            waits = latency.over_kafka(default.shop, paced, rate)
+            waits["trainer_busy"] = (cpu_seconds(*default.trainers()) - trained) / (time.monotonic() - started)
             turns["default: produce to list"].append(waits)
-            turns["default: GET"].append(latency.over_http(default.workers[0], [key for key, _ in paced[:_REQUESTS]]))
-        report(models=default.workers[0].json("/recommendations/anyone")["model"])
         default.await_training()
+        for _ in range(runs):
+            default.answer(recent := take(_REQUESTS))
+            turns["default: GET"].append(latency.over_http(default.workers[0], [key for key, _ in recent]))
+        report(models=default.workers[0].json("/recommendations/anyone")["model"])
         before = cpu_seconds(*default.pids)
         time.sleep(_IDLE_SECONDS)
         turns["default: idle"].append({"share_of_a_core": (cpu_seconds(*default.pids) - before) / _IDLE_SECONDS})

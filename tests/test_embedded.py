@@ -59,9 +59,10 @@ def test_send_feeds_it_its_trainer_publishes_and_tail_follows(embedded):
 
 def test_sigterm_lets_a_request_in_progress_finish(embedded):
     worker, events = embedded.start().ready(), [{"user_id": n // 4, "item_id": n % 99} for n in range(6000)]
+    worker.json("/history", events[:4000])  # A young deployment works in tiny batches.
     with ThreadPoolExecutor() as pool:
         receipt = pool.submit(worker.json, "/events?lists=false", events)
-        eventually(lambda: worker.metric("lists_total"))
+        eventually(lambda: worker.metric("lists_total"), pause=0)
         assert not receipt.done()
         assert worker.stop() == 0
         assert receipt.result()["accepted"] == len(events)

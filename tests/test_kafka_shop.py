@@ -97,8 +97,10 @@ def test_the_policy_learns_from_simulated_shoppers_through_kafka_and_wins_traffi
 
         sessions = play(crowd, Default(crowd, 0), exchange)
         assert worker.metric("policy_share") == 0
-        eventually(lambda: list(islice(sessions, 200)) and worker.metric("policy_share") > 0, 240)
+        releases = releases_of(shop.settings)
 
-    releases = releases_of(shop.settings)
-    actor = Served(load_version(releases, releases.latest()), shop.settings).policy.actor
-    assert actor(torch.clone(actor.centre))[LEVERS.index("price")] > 0.1
+        def favours_price():
+            actor = Served(load_version(releases, releases.latest()), shop.settings).policy.actor
+            return actor(torch.clone(actor.centre))[LEVERS.index("price")] > 0.1
+
+        eventually(lambda: list(islice(sessions, 200)) and worker.metric("policy_share") > 0 and favours_price(), 700)

@@ -45,7 +45,7 @@ class PolicyConfig(Config):
     layers: tuple[Annotated[int, Field(ge=1)], ...] = (32, 16)
     explore: float = Field(0.05, gt=0, le=0.5)
     """The share of live sessions in which the policy acts with noise."""
-    noise: float = Field(0.15, ge=0, le=1)
+    noise: float = Field(0.3, ge=0, le=1)
     backup: Literal["full", "sampled"] = "full"
     discount: float = Field(1, ge=0, le=1)
     actor_lr: float = Field(1e-3, gt=0)

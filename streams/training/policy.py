@@ -27,7 +27,7 @@ _RESTRAINT, _CAUTION = 0.002, 20
 """The fewer sales the model of the shopper has seen, the closer to neutral the policy is held."""
 _BATCH = 256
 _STEPS = (60, 2000)
-_IMAGINED_SPREAD = 0.15
+_IMAGINED_SPREAD = 0.3
 
 
 class PolicyLearner(Learner):

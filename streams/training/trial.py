@@ -4,9 +4,12 @@ import numpy as np
 
 from models.arrays import Array
 
-SHARES = (0.0, 0.3, 0.9)
-"""The steps by which the policy gains sessions. With the explored ones, they leave a control group."""
-_WINS, _LOSES = 2.5, -2.5
+STEPS = ((0.15, 1.0), (0.45, 2.0), (0.9, 2.5))
+"""The shares of sessions that the policy gains in turn, and the lead that each takes, in standard errors.
+
+A small step on a small lead risks little, and triples the evidence that each later session brings.
+"""
+_LOSES = -2.5
 _HALF_LIVES = np.array([300, 5000, 200_000])
 """In sessions of the smaller group. A large lead shows in a short memory, and a small one only in a long one."""
 _LEAST_WEIGHT = 100
@@ -48,6 +51,7 @@ class Trial:
         self._since_step += weight
         if self.leads.max() <= 0 or self.leads.min() < _LOSES:
             self.share = 0.0
-        elif self.leads.max() > _WINS and self._since_step >= _STEP_WEIGHT:
-            self.share = min((share for share in SHARES if share > self.share), default=self.share)
-            self._since_step = 0
+        elif self._since_step >= _STEP_WEIGHT:
+            share, lead = next((step for step in STEPS if step[0] > self.share), (self.share, np.inf))
+            if self.leads.max() > lead:
+                self.share, self._since_step = share, 0
