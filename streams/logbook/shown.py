@@ -41,7 +41,8 @@ class ShownLists:
     def log(self, ids: list[int], slates: Slates) -> None:
         slates = slates._replace(features=halved(slates.features))
         if missing := LOGGED_WIDTH - slates.items.shape[1]:
-            slates = Slates(*(np.pad(a, [(0, 0), (0, missing), (0, 0)][: a.ndim]) for a in slates[:4]), *slates[4:])
+            entries = [np.pad(a, [(0, 0), (0, missing), (0, 0)][: a.ndim]) for a in slates[:4]]
+            slates = Slates._make([*entries, *slates[4:]])
         self._waiting.update((list_id, (slates, row)) for row, list_id in enumerate(ids))
         self._since_impression += len(ids)
         while len(self._waiting) > _MAX_WAITING:
