@@ -22,13 +22,15 @@ def first_list_seconds(**environment: str) -> float:
     started, options = time.monotonic(), {"env": os.environ | {"PYTHONUNBUFFERED": "1", **environment}, "text": True}
     with subprocess.Popen([*STREAMREC, "demo"], stdout=subprocess.PIPE, **options) as demo:
         assert any(" views " in line for line in demo.stdout)
+        seconds = time.monotonic() - started
         demo.terminate()
-        return time.monotonic() - started
+        demo.communicate()
+    return seconds
 
 
 def rows_read(path: Path) -> int:
     settings = Settings()
-    return sum(map(len, read_events(path, settings.files, settings.input)))
+    return sum(map(len, read_events(path, settings.files, settings.input).batches()))
 
 
 def main(rows: int = 300_000, runs: int = 3) -> None:

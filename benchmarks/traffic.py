@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from connectors.files.events import read_events
-from connectors.records import id_of
+from connectors.records import TRIGGERS, id_of
 from streamrec.inputs import Inputs
 from streamrec.settings import Settings
 
@@ -37,7 +37,8 @@ def from_log(events: Path, items: Path | None) -> Traffic:
     """The peers take one item for each event, so an order becomes its first line."""
     settings = Settings()
     updates = Inputs(events, items, None).updates(settings.files)
-    log = (event for batch in read_events(events, settings.files, settings.input) for event in batch if event.items)
+    batches = read_events(events, settings.files, settings.input).batches()
+    log = (event for batch in batches for event in batch if event.items and event.kind in TRIGGERS)
     return Traffic(
         [_message({"item_id": update.item_id, **update.fields}, "item_id") for update in updates],
         iter(()),

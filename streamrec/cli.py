@@ -302,6 +302,8 @@ def main() -> None:
         status = app(args=sys.argv[1:] or ["--help"], prog_name="streamrec", standalone_mode=False) or 0
     except typer.Abort:
         status = 130
+    except SystemExit:  # How rich reports a closed pipe.
+        status = 1
     except StreamrecError as error:
         status = _fail(str(error))
     except OSError as error:

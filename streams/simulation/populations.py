@@ -29,7 +29,7 @@ class Population(NamedTuple):
 POPULATIONS = {
     "mixed": Population(),
     "divided": Population(sensitivities=(0.0, 1.3), price_deters_clicks=0.6, reports=False, price_exponent=2.0),
-    # Written after the policy's defaults were fixed, as a check on them.
+    # A check on the policy's defaults, which are tuned on the two above.
     "hurried": Population(
         items=500,
         categories=25,
