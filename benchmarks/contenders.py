@@ -3,7 +3,7 @@
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
@@ -38,14 +38,6 @@ class Contender:
         """Until each has its list in the output topic."""
         return self._cost(self.shop.topics.clicks, events, self._lists)
 
-    def produce(self, topic: str, messages: Iterable[Message]) -> None:
-        producer = self.shop.producer
-        for key, value in messages:
-            producer.produce(topic, value, key)
-            if len(producer) > 50_000:
-                producer.flush()
-        producer.flush()
-
     def trainers(self) -> list[int]:
         return []
 
@@ -56,7 +48,7 @@ class Contender:
     def _cost(self, topic: str, events: list[Message], done: Callable[[], float]) -> Cost:
         goal, trainers = done() + len(events), self.trainers()
         before, started = (cpu_seconds(*self.pids), cpu_seconds(*trainers)), time.monotonic()
-        self.produce(topic, events)
+        self.shop.produce(topic, events)
         eventually(lambda: done() >= goal, 900, pause=0.2)
         rate = len(events) / (time.monotonic() - started)
         time.sleep(0.6)  # The last checkpoint, and learning from it.

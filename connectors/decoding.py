@@ -10,7 +10,7 @@ import msgspec
 from connectors.dialects.config import InputConfig
 from connectors.dialects.registry import Registry, SchemaUnavailable, is_framed
 from connectors.dialects.translation import Dialect, Renaming
-from connectors.records import Event, Kind, Record, Rejected, Skipped
+from connectors.records import CLICK, FORGET, PURCHASE, Event, Kind, Record, Rejected, Skipped
 from connectors.wire import (
     BAD_INPUT,
     Invalid,
@@ -30,7 +30,6 @@ __all__ = ["Decoder", "InputConfig", "SchemaUnavailable", "native"]
 log = logging.getLogger(__name__)
 
 _UPDATES = {"items": (decode_item, "item_id"), "users": (decode_user, "user_id")}
-_CLICK, _PURCHASE, _FORGET = Kind.CLICK, Kind.PURCHASE, Kind.FORGET
 
 
 class Decoder:
@@ -66,7 +65,7 @@ class Decoder:
             if role in _UPDATES:
                 record = self._update(role, key, plain)
             else:
-                default = _PURCHASE if role == "purchases" else _CLICK
+                default = PURCHASE if role == "purchases" else CLICK
                 if self._dialect is None:
                     record = decode_event(key, plain, default, received, position)
                 else:
@@ -78,7 +77,7 @@ class Decoder:
             return Rejected("internal_error", repr(error)[:300], key, value)
         if isinstance(record, Event):
             record.silent = role == "history"
-            if record.kind is _FORGET:  # One dated in the future would shut its user out until then.
+            if record.kind is FORGET:  # One dated in the future would shut its user out until then.
                 record.time = min(record.time, received)
         elif isinstance(record, Rejected):
             record.key, record.value = key, value

@@ -22,7 +22,9 @@ class Kind(IntEnum):
     IDENTIFY = 9
 
 
-TRIGGERS = frozenset({Kind.CLICK, Kind.CART, Kind.PURCHASE, Kind.RATING})
+# For code that runs on every event: looking up an enum's member is slow.
+CLICK, CART, PURCHASE, RATING, UNCART, REFUND, SEARCH, IMPRESSION, FORGET, IDENTIFY = Kind
+TRIGGERS = frozenset({CLICK, CART, PURCHASE, RATING})
 
 
 class Event(Struct, array_like=True, omit_defaults=True, gc=False, tag=0):

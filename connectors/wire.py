@@ -9,6 +9,9 @@ import msgspec
 from xxhash import xxh3_64_hexdigest
 
 from connectors.records import (
+    IDENTIFY,
+    IMPRESSION,
+    PURCHASE,
     TRIGGERS,
     USER,
     VISITOR,
@@ -47,7 +50,6 @@ KINDS = {kind.name.lower(): kind for kind in Kind} | {
 }
 
 # Looking up an enum's member is slow.
-_IDENTIFY, _IMPRESSION, _PURCHASE = Kind.IDENTIFY, Kind.IMPRESSION, Kind.PURCHASE
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MILLISECOND = timedelta(milliseconds=1)
 
@@ -130,25 +132,25 @@ def to_event(wire: WireEvent, default: Kind, received: int, position: str) -> Ev
         raise Invalid("no_user", "the event needs a user_id, anonymous_id, session_id or order_id")
 
     traits = None
-    if kind is _IDENTIFY:
+    if kind is IDENTIFY:
         if not isinstance(wire.traits, dict | None):
             raise Invalid("bad_field", "traits must be an object")
         traits = _storable(wire.traits or None)
         if not user_id and not traits:  # Trackers send these for every visitor, and they say nothing.
             return Skipped()
 
-    items, prices, quantities = ([], None, None) if kind is _IDENTIFY else _lines(wire)
+    items, prices, quantities = ([], None, None) if kind is IDENTIFY else _lines(wire)
     if not items and kind in TRIGGERS:
         raise Invalid("no_item", f"a {kind.name.lower()} event needs an item_id or items")
-    if kind is _PURCHASE and quantities and all(count is not None and count < 0 for count in quantities):
+    if kind is PURCHASE and quantities and all(count is not None and count < 0 for count in quantities):
         kind = Kind.REFUND
 
     timed = wire.timestamp is not None and wire.timestamp != ""
     time = parse_time(wire.timestamp) if wire.timestamp is not None and timed else received
     event_id = _text(wire.event_id, "event_id")
     if event_id is None:
-        more = wire.recommendation_id if kind is _IMPRESSION else wire.query
-        content = (user, kind, time, items, order_id, (anonymous_id, traits) if kind is _IDENTIFY else more)
+        more = wire.recommendation_id if kind is IMPRESSION else wire.query
+        content = (user, kind, time, items, order_id, (anonymous_id, traits) if kind is IDENTIFY else more)
         event_id = xxh3_64_hexdigest(msgspec.msgpack.encode(content)) if timed else position
     return Event(
         user, event_id, kind, time, items, False, session_id, order_id, prices, quantities, anonymous_id,

@@ -76,7 +76,7 @@ def worker(
 @app.command(epilog="Example: streamrec trainer --broker 127.0.0.1:9092")
 def trainer(
     broker: Annotated[str | None, Option(metavar="HOST:PORT", help="Kafka's address.")] = None,
-    child: Annotated[bool, Option(hidden=True)] = False,
+    child_log_level: Annotated[int | None, Option(hidden=True)] = None,
     config: ConfigFile = None,
     assignments: Set = None,
 ) -> None:
@@ -84,8 +84,8 @@ def trainer(
     settings = _settings(config, assignments, broker=broker)
     from streamrec.running import run_child_trainer, run_trainer
 
-    if child:
-        run_child_trainer()
+    if child_log_level is not None:
+        run_child_trainer(child_log_level)
     else:
         run_trainer(settings, embedded=False)
 
@@ -151,7 +151,7 @@ def simulate(
             metavar="NAME", help="default, relevance, price-weighted, ddpg, cascading-bandit or random.  [default: all]"
         ),
     ] = None,
-    population: Annotated[str, Option(metavar="NAME", help="mixed, divided, hurried or one-price.")] = "mixed",
+    population: Annotated[str, Option(metavar="NAME", help="mixed, divided, hurried, browsing, one-price.")] = "mixed",
     discount: Annotated[
         list[float] | None, Option(min=0, max=1, metavar="X", help="Run default with this discount; may be repeated.")
     ] = None,

@@ -29,8 +29,9 @@ def build_worker(settings: Settings) -> "EmbeddedWorker | KafkaWorker":
     from streams.kafka.worker import KafkaWorker
     from streams.serving.embedded import EmbeddedWorker
 
+    log_level = logging.getLogger("streams").level
     # -P keeps the working directory off the path, where a models.py of the user's would hide our package.
-    command = [sys.executable, "-P", "-m", "streamrec", "trainer", "--child"]
+    command = [sys.executable, "-P", "-m", "streamrec", "trainer", f"--child-log-level={log_level}"]
     trainer = TrainerChild(command, settings.for_child()) if settings.trainer.in_worker else None
     decoder = Decoder(settings.input)
     if settings.broker is None:
@@ -67,7 +68,8 @@ def stop_on_signal() -> asyncio.Event:
     return stop
 
 
-def run_child_trainer() -> None:
+def run_child_trainer(log_level: int) -> None:
+    logging.getLogger("streams").setLevel(log_level)
     settings = Settings(**json.loads(sys.stdin.buffer.readline()))
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     os.nice(10)

@@ -61,7 +61,7 @@ class Worker:
         self.state, self.log_path, self.address = state, log, f"127.0.0.1:{free_port()}"
         with log.open("w") as file:
             command = [*command, "--state", str(state), "--http", self.address]
-            self.process = subprocess.Popen(command, stdout=file, stderr=file, **options)
+            self.process = subprocess.Popen(command, stdout=file, stderr=file, start_new_session=True, **options)
 
     @property
     def log(self):
@@ -149,8 +149,11 @@ class Deployment:
             created.result()
 
     def produce(self, topic, records, **options):
+        """A record is a value, or a tuple of a key and a value."""
         for record in records:
-            self.producer.produce(topic, record if isinstance(record, bytes | None) else json.dumps(record), **options)
+            key, value = record if isinstance(record, tuple) else (options.get("key"), record)
+            value = value if isinstance(value, bytes | None) else json.dumps(value)
+            self.producer.produce(topic, value, **options | {"key": key})
             if len(self.producer) > 50_000:
                 self.producer.flush()
         assert self.producer.flush(120) == 0

@@ -1,4 +1,5 @@
 import json
+import os
 import random
 import shutil
 import signal
@@ -154,6 +155,8 @@ def test_workers_share_what_they_learn_and_adopt_versions_and_a_newcomer_starts_
 
     feed_until(lambda: min(first.metric("model_version"), second.metric("model_version")) >= 2)
     (trainer,) = first.children() + second.children()
+    assert trainer.nice() >= 10
+    assert (os.getsid(trainer.pid), os.getpgid(trainer.pid)) == (os.getsid(trainer.ppid()), trainer.pid)
     trainer.kill()
     killed_at = first.metric("model_version")
     feed_until(lambda: first.metric("model_version") > killed_at + 1 and shop.read(cluster.learning)[0].offset() > 0)

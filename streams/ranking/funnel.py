@@ -145,10 +145,10 @@ class Funnel:
         queries, items, rows = asked.queries, found.items, self.features.rows
         features = np.zeros((len(self.features.names), *items.shape), np.float32)
         features[rows["fusion"]] = np.log(found.scores + 1e-6) + 3
-        current, keys = (self.replica.vocabulary.keys.take(some) for some in (queries.session[:, 0], items))
+        keys_of = self.replica.vocabulary.keys.take
         if any(moment.ignored for moment in asked.moments):
-            ignored = features[rows["feedback"].start]
-            times_ignored(asked.moments, queries.histories.lines["time"][queries.histories.end - 1], keys, ignored)
+            ignored, histories = features[rows["feedback"].start], queries.histories
+            times_ignored(asked.moments, histories.lines["time"][histories.end - 1], keys_of(items), ignored)
             np.log1p(ignored, out=ignored)
         if not self.features.are_read:
             return features
@@ -157,6 +157,7 @@ class Funnel:
         for name, model in self.replica.models.items():
             if name in plan.stages and name not in asked.encoded:
                 model.describe(queries, items, features[rows[name]])
+        current, keys = keys_of(queries.session[:, 0]), keys_of(items)
         for name in plan.stages & asked.encoded.keys():
             self.served.servers[name].describe(asked.encoded[name], current, keys, features[rows[name]])
         return features

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
@@ -28,8 +29,9 @@ class TrainerChild:
         pause, loop = 1, asyncio.get_running_loop()
         while True:
             started = loop.time()
+            # A group of its own keeps Ctrl-C away. In a session of its own, Linux would disregard its niceness.
             process = await asyncio.create_subprocess_exec(
-                *self._command, stdin=asyncio.subprocess.PIPE, start_new_session=True
+                *self._command, stdin=asyncio.subprocess.PIPE, preexec_fn=os.setpgrp
             )
             try:
                 assert process.stdin is not None

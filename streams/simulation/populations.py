@@ -29,7 +29,6 @@ class Population(NamedTuple):
 POPULATIONS = {
     "mixed": Population(),
     "divided": Population(sensitivities=(0.0, 1.3), price_deters_clicks=0.6, reports=False, price_exponent=2.0),
-    # A check on the policy's defaults, which are tuned on the two above.
     "hurried": Population(
         items=500,
         categories=25,
@@ -40,6 +39,18 @@ POPULATIONS = {
         wandering=0.15,
         buying=-2.3,
         price_exponent=1.5,
+    ),
+    # A check on the policy's defaults, which were chosen with the three above in view.
+    "browsing": Population(
+        items=400,
+        categories=8,
+        price_spread=0.8,
+        sensitivities=(0.15, 0.5, 0.6),
+        price_deters_clicks=0.5,
+        position_bias=0.5,
+        fatigue=0.15,
+        wandering=0.35,
+        buying=-3.0,
     ),
     "one-price": Population(price_spread=0.0),
 }

@@ -5,7 +5,7 @@ from collections import OrderedDict
 
 import numpy as np
 
-from connectors.records import Event, Kind
+from connectors.records import CLICK, IMPRESSION, PURCHASE, REFUND, Event
 from models import fatigue
 from models.history import DAY_MS, Moment
 from models.slates import Amendment
@@ -19,7 +19,6 @@ from streams.users.sessions import KEPT_CREDITS, Credit, User
 
 _REMEMBERED_LISTS = 20_000
 _MAX_LINE_VALUE = 1e12
-_CLICK, _IMPRESSION, _PURCHASE, _REFUND = Kind.CLICK, Kind.IMPRESSION, Kind.PURCHASE, Kind.REFUND
 
 
 class Feedback:
@@ -41,11 +40,11 @@ class Feedback:
         variant, kind = self.experiment.variant_of(event.user), event.kind
         list_id = _list_id(event.recommendation_id) if event.recommendation_id else 0
         revenue = 0.0
-        if kind is _IMPRESSION:
+        if kind is IMPRESSION:
             self._impression(user, event, list_id)
-        elif kind is _PURCHASE:
+        elif kind is PURCHASE:
             revenue = self._purchase(pending, user, event, list_id)
-        elif kind is _REFUND:
+        elif kind is REFUND:
             revenue = self._refund(pending, user, event)
         elif moment and list_id:
             self._click(user, event, list_id)
@@ -53,8 +52,8 @@ class Feedback:
             for item in event.items:
                 user.ignored = fatigue.after_choosing(user.ignored, key_of(item))
         if not event.silent and (moment or list_id or revenue):
-            bought, shown = kind is _PURCHASE, kind is _IMPRESSION and list_id > 0
-            clicked = kind is _CLICK and list_id > 0
+            bought, shown = kind is PURCHASE, kind is IMPRESSION and list_id > 0
+            clicked = kind is CLICK and list_id > 0
             pending.tallies.append(self.experiment.count(user, variant, moment, bought, revenue, shown, clicked))
         return variant, revenue
 

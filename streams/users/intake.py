@@ -7,6 +7,9 @@ import msgspec
 
 from connectors.errors import StreamrecError
 from connectors.records import (
+    FORGET,
+    IMPRESSION,
+    SEARCH,
     TRIGGERS,
     VISITOR,
     Claim,
@@ -15,7 +18,6 @@ from connectors.records import (
     Forwarded,
     Handover,
     ItemUpdate,
-    Kind,
     Record,
     Rejected,
     UserUpdate,
@@ -36,7 +38,6 @@ from streams.users.shard import Shard
 log = logging.getLogger(__name__)
 
 _MAX_QUERY_LENGTH = 200
-_FORGET, _IMPRESSION, _SEARCH = Kind.FORGET, Kind.IMPRESSION, Kind.SEARCH  # Looking up an enum's member is slow.
 
 Outcome = str | Rejected | None
 """None for what is not an input record, and for an event that is counted when it comes back from a login."""
@@ -115,7 +116,7 @@ class Intake:
         return None
 
     def _event(self, shard: Shard, user: User, event: Event) -> Outcome:
-        if event.kind is _FORGET:
+        if event.kind is FORGET:
             return self._forget_event(shard, user, event)
         if user.forgotten is not None and event.time <= user.forgotten:
             if event.anonymous_id:
@@ -127,7 +128,7 @@ class Intake:
         shard.pending.users[event.user] = user
         if claim:
             self._send(shard, claim)
-        if not (user.remember_impression if event.kind is _IMPRESSION else user.remember)(event.event_id):
+        if not (user.remember_impression if event.kind is IMPRESSION else user.remember)(event.event_id):
             return "duplicate"
         if event.traits and (refusal := _set_profile(event.user, user, event.traits)):
             return refusal
@@ -139,7 +140,7 @@ class Intake:
     def _record(self, shard: Shard, user: User, event: Event) -> None:
         if event.rating is not None and event.kind in TRIGGERS:
             user.rate(event.items, event.rating)
-        if event.kind is _SEARCH and (query := (event.query or "").strip()[:_MAX_QUERY_LENGTH]):
+        if event.kind is SEARCH and (query := (event.query or "").strip()[:_MAX_QUERY_LENGTH]):
             user.searches = (*user.searches, query)[-KEPT_SEARCHES:]
             shard.pending.searches.append((key_of(event.user), event.time, query))
         moment = self.sessionizer.add(user, event) if event.kind in TRIGGERS else None
