@@ -51,6 +51,7 @@ POPULATIONS = {
         fatigue=0.15,
         wandering=0.35,
         buying=-3.0,
+        price_exponent=2.0,
     ),
     "one-price": Population(price_spread=0.0),
 }
