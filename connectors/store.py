@@ -35,9 +35,8 @@ class Store:
     def open(self) -> None:
         table = BlockBasedOptions()
         table.set_block_cache(Cache(_CACHE_BYTES))
+        # Filters and indexes, about 3 bytes a key, stay outside the cache. In it, a large one is read at every look-up.
         table.set_bloom_filter(10, False)
-        table.set_cache_index_and_filter_blocks(True)
-        table.set_pin_l0_filter_and_index_blocks_in_cache(True)
         options = Options(raw_mode=True)
         options.set_block_based_table_factory(table)
         options.set_compression_type(DBCompressionType.lz4())

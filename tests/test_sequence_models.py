@@ -136,6 +136,12 @@ def test_new_items_join_and_old_ones_keep_their_vectors():
     assert model.all_targets().norm(dim=1).tolist() == pytest.approx([0, 1, 1])
 
 
+def test_a_large_catalogue_gets_the_same_vectors_in_blocks_as_at_once():
+    model, side = FORMS["sdm"](), np.random.default_rng(0).integers(1, 99, (10_000, 5))
+    model.renumber(Vocabulary(np.arange(10_000, dtype=np.uint64)), side)
+    assert torch.equal(model.all_targets(), model.targets(torch.arange(10_000)))
+
+
 def test_the_index_finds_most_of_the_exact_neighbours():
     rng = np.random.default_rng(0)
     vectors = (rng.normal(size=(50, 16))[rng.integers(0, 50, 5000)] + 0.3 * rng.normal(size=(5000, 16))).astype("f")

@@ -1,3 +1,4 @@
+import psutil
 import pytest
 
 from connectors.store import Store, StoreDamaged
@@ -17,3 +18,15 @@ def test_damage_that_shows_only_on_reading_is_named_and_the_store_can_start_afre
         read(store)
     store.start_afresh()
     assert not read(store)
+
+
+def test_a_look_up_among_a_million_keys_reads_a_few_blocks_at_most(tmp_path):
+    (store := Store(tmp_path)).open()
+    for first in (0, 2):  # Two files that overlap, so that compaction must write a large one.
+        store.write((b"%07d" % n, b"x") for n in range(first, 2_000_000, 4))
+        store.db.flush()
+    store.db.compact_range(None, None)
+    before = psutil.Process().io_counters().read_chars
+    found = [store.get(b"%07d" % n) for n in range(0, 2_000_000, 10_001)]
+    assert found == [b"x", None] * 100
+    assert psutil.Process().io_counters().read_chars - before < 200 * 16_384

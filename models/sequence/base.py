@@ -18,6 +18,7 @@ from models.vocabulary import Vocabulary
 from models.weights import load_weights, weights_of
 
 _SPREAD = 0.03
+_BLOCK = 4096
 
 
 class State(NamedTuple):
@@ -117,7 +118,12 @@ class SequenceModel(nn.Module):
         return vectors
 
     def all_targets(self) -> Tensor:
-        return self.targets(torch.arange(len(self.vocabulary), device=self.side.device))
+        """In blocks, since an item's fields take several times the room of its vector."""
+        table = (self.outputs or self.ids).weight
+        vectors = table.new_empty(table.shape)
+        for block in torch.arange(len(table), device=table.device).split(_BLOCK):
+            vectors[block] = self.targets(block).detach()
+        return vectors
 
     def drop(self, values: Tensor) -> Tensor:
         if not self.training or not self.config.dropout:

@@ -74,5 +74,5 @@ class SequenceLearner(Learner):
             return verdict, None
         arrays = model.state()
         if name in self.config.proposers:
-            arrays["centroids"] = centroids_for(model.all_targets().detach().cpu().numpy()[1:])
+            arrays["centroids"] = centroids_for(model.all_targets().cpu().numpy()[1:])
         return verdict, Weights(model.config.model_dump(), store_arrays(arrays))
