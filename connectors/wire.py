@@ -49,7 +49,6 @@ KINDS = {kind.name.lower(): kind for kind in Kind} | {
     for joint in (" ", "_", "-", "")
 }
 
-# Looking up an enum's member is slow.
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MILLISECOND = timedelta(milliseconds=1)
 

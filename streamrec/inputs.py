@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from connectors.errors import StreamrecError
 from connectors.files.catalogue import read_items, read_users
 from connectors.files.events import EventLog
 from connectors.files.options import FileOptions
@@ -24,6 +25,11 @@ class Inputs(NamedTuple):
                 updates += found
                 errors.print(str(report))
         return updates
+
+
+def refuse_overwriting(output: Path | None, *inputs: Path | None) -> None:
+    if output and output.exists() and any(path and path.exists() and output.samefile(path) for path in inputs):
+        raise StreamrecError(f"{output} is an input: pass another --output")
 
 
 def reported(log: EventLog) -> Iterator[list[Event]]:

@@ -24,7 +24,7 @@ from models.baskets.orders import Orders
 from models.clock import Clock
 from models.vocabulary import Vocabulary, key_of
 from streamrec.console import errors, progress
-from streamrec.inputs import Inputs, reported, rows_in
+from streamrec.inputs import Inputs, refuse_overwriting, reported, rows_in
 from streamrec.listing import releases_of
 from streamrec.settings import Settings
 from streams.baskets.notes import note
@@ -52,8 +52,7 @@ def run_rules(
         raise StreamrecError("--min-support must be above 0, and like --min-confidence at most 1")
     if output and output.suffix not in (".csv", ".jsonl"):
         raise StreamrecError(f"{output}: the output's name must end in .csv or .jsonl")
-    if output and output.resolve() in [path.resolve() for path in (events, items) if path]:
-        raise StreamrecError(f"{output} is an input: pass another --output")
+    refuse_overwriting(output, events, items)
     updates = Inputs(events or Path(), items, None).updates(settings.files)
     orders, names, catalogue = _orders_in_file(settings, events) if events else _orders_in_snapshot(settings)
     catalogue |= {update.item_id: update.fields for update in updates if isinstance(update, ItemUpdate)}

@@ -9,7 +9,7 @@ from connectors.files.events import read_events
 from connectors.list_files import list_writer
 from connectors.wire import Invalid, parse_time
 from streamrec.console import errors, progress
-from streamrec.inputs import Inputs, reported, rows_in
+from streamrec.inputs import Inputs, refuse_overwriting, reported, rows_in
 from streamrec.settings import Settings
 from streams.engine import Engine
 from streams.evaluation import Evaluation, Results
@@ -23,8 +23,7 @@ _BASELINES = ["popular", "transitions", "rules", "item-knn"]
 def run_replay(
     settings: Settings, inputs: Inputs, output: Path, emit_from: str | None, freeze_at: str | None, state: Path | None
 ) -> None:
-    if output.resolve() in [path.resolve() for path in inputs if path]:
-        raise StreamrecError(f"{output} is an input: pass another --output")
+    refuse_overwriting(output, *inputs)
     written, times = 0, (time_option("--emit-from", emit_from), time_option("--freeze-at", freeze_at))
     with list_writer(output) as write, _replaying(settings, inputs, *times, state) as (engine, batches):
         for triggers in batches:

@@ -12,6 +12,7 @@ from connectors.http_client import WorkerClient
 from connectors.list_files import list_writer
 from connectors.records import id_of
 from streamrec.console import errors, progress
+from streamrec.inputs import refuse_overwriting
 from streamrec.settings import Settings
 
 
@@ -21,8 +22,7 @@ def write_lists(settings: Settings, users: Path, output: Path, **options: Any) -
         request = msgspec.convert({"user_ids": [], **options}, ManyUsers)
     except msgspec.ValidationError as error:
         raise StreamrecError(f"{str(error).replace('`$.', '`--')}. See --help.") from None
-    if output.exists() and users.exists() and output.samefile(users):
-        raise StreamrecError(f"--output would overwrite {users}")
+    refuse_overwriting(output, users)
     client, unknown = WorkerClient(settings.http, settings.plain_token), 0
     with list_writer(output) as write:
         profiles, report = read_users(users, settings.files)

@@ -163,7 +163,7 @@ def test_recommend_writes_no_formula_to_a_spreadsheet_and_alters_nothing_in_json
 
 @pytest.mark.parametrize(
     ("output", "options", "cause"),
-    [("users.csv", {}, "overwrite"), ("lists.txt", {}, ".csv"), ("old.csv", {"surface": "home"}, "--surface")],
+    [("users.csv", {}, "is an input"), ("lists.txt", {}, ".csv"), ("old.csv", {"surface": "home"}, "--surface")],
 )
 def test_a_failed_recommend_leaves_the_files_as_they_were(api, tmp_path, output, options, cause):
     before = {tmp_path / "users.csv": "user_id\n7\n", tmp_path / "old.csv": "kept"}
