@@ -2,13 +2,13 @@
 
 import argparse
 import time
-from collections import Counter
 from functools import partial
 from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
 from benchmarks.harness import report
+from benchmarks.training import timing
 from connectors.files.events import read_events
 from models.history import Moment, stack
 from models.queries import ask
@@ -21,22 +21,9 @@ from streams.evaluation import Evaluation
 from streams.pipelines import Variant
 from streams.replay import Replay
 from streams.training.family import FamilyLearner
-from streams.training.learner import Job, Result, Round
 from streams.versions import Served
 
 _BATCH = 256
-
-
-class TimedLearner(FamilyLearner):
-    seconds: Counter[str] = Counter()
-
-    def jobs(self, round: Round) -> dict[str, Job]:
-        return {name: partial(self._timed, name, job) for name, job in super().jobs(round).items()}
-
-    def _timed(self, name: str, job: Job) -> Result:
-        started, result = time.thread_time(), job()
-        self.seconds[name] += time.thread_time() - started
-        return result
 
 
 def serving_us(engine: Engine, served: Served, name: str, moments: list[Moment], batch: int) -> int:
@@ -68,7 +55,8 @@ def main() -> None:
     events = read_events(given.events, settings.files, settings.input).batches()
     threadpool_limits(1)
     with Replay(settings) as replay:
-        replay.trainer.learners = [TimedLearner(settings)]
+        replay.trainer.learners = [FamilyLearner(settings)]
+        seconds = timing(replay.trainer)
         replay.update(Inputs(given.events, given.items, None).updates(settings.files))
         evaluation, moments = Evaluation(replay.engine, given.models), []
         for triggers in replay.run(events, time_option("--since", given.since), None):
@@ -79,8 +67,8 @@ def main() -> None:
             figures = {"hr": results.all.hr.value, "ci95": results.all.hr.ci95, "mrr": results.all.mrr.value}
             if name in served.servers:
                 cost = partial(serving_us, replay.engine, served, name)
-                figures["training_seconds"] = TimedLearner.seconds[name]
-                figures["training_us"] = round(1e6 * TimedLearner.seconds[name] / lines)
+                figures["training_seconds"] = seconds[name]
+                figures["training_us"] = round(1e6 * seconds[name] / lines)
                 cost(moments[:2], 1)
                 figures |= {"serving_us": cost(moments[-4 * _BATCH :], _BATCH), "alone_us": cost(moments[-200:], 1)}
             report(model=name, **figures, cases=results.all.cases)
