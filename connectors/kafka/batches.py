@@ -27,6 +27,7 @@ T = TypeVar("T")
 
 _FETCH_WAIT_MS = 250
 _FETCH_BYTES = 512 << 10
+_OTHER_BROKERS_SECONDS = 0.003
 
 
 @dataclass
@@ -83,6 +84,19 @@ async def committed_offsets(consumer: Any, partitions: Iterable[TopicPartition])
     return {partition: committed for partition, committed in found.items() if committed.offset >= 0}
 
 
+async def one_answer_each(consumer: Any, wanted: set[TopicPartition], timeout: float) -> dict[TopicPartition, Any]:
+    """From each broker. Nothing is fetched ahead: it would be stale after a batch, and hold up the next request."""
+    records: dict[TopicPartition, Any] = {}
+    waiting, leader_of = set(wanted), consumer._client.cluster.leader_for_partition
+    consumer.resume(*waiting)
+    while waiting and (more := await consumer.getmany(*waiting, timeout_ms=1000 * timeout)):
+        brokers = set(map(leader_of, more))
+        consumer.pause(*(answered := {partition for partition in waiting if leader_of(partition) in brokers}))
+        records, waiting, timeout = records | more, waiting - answered, _OTHER_BROKERS_SECONDS
+    consumer.pause(*waiting)
+    return records
+
+
 class _Thread(driver.AIOKafkaConsumerThread):
     def _create_consumer(self, loop: asyncio.AbstractEventLoop) -> Any:
         assert isinstance(self.app, KafkaApp)
@@ -136,8 +150,10 @@ class BatchConsumer(driver.Consumer):
         return await asyncio.wrap_future(running)
 
     async def fetch(self, wanted: set[TopicPartition], timeout: float) -> Fetched:
+        """A broker answers one request at a time: if it has nothing of `wanted`, its other partitions wait too."""
+
         async def fetch(consumer: Any) -> Fetched:
-            records = await consumer.getmany(*wanted, timeout_ms=1000 * timeout)
+            records = await one_answer_each(consumer, wanted, timeout)
             positions, lag = {}, {}
             for tp in consumer.assignment():
                 state = consumer._subscription.subscription.assignment.state_value(tp)
@@ -148,15 +164,15 @@ class BatchConsumer(driver.Consumer):
 
         return await self.call(fetch)
 
-    async def deliver(self, partition: TopicPartition, content: Any) -> None:
-        """To the agent of `partition`'s topic; returns when it has finished."""
+    async def deliver(self, partition: TopicPartition, content: Any) -> Any:
+        """To the agent of `partition`'s topic; returns its result."""
         parcel, tp = Parcel(content), TP(*partition)
         value: Any = parcel
         generation = self.app.consumer_generation_id
         await self.callback(
             ConsumerMessage(*tp, 0, time.time(), 0, None, None, value, None, 0, 0, tp, generation_id=generation)
         )
-        await parcel.done
+        return await parcel.done
 
     async def rejoin(self) -> None:
         async def rejoin(consumer: Any) -> None:

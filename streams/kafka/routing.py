@@ -64,8 +64,8 @@ class Router:
         self._history_before, self._partitions = first_start - HISTORY_MS, topics[cluster.events].partitions
         self._roles = {topic: role for role, topic in cluster.by_role.items()}
 
-    async def route(self, fetched: Fetched, live: bool) -> None:
-        """Once `live`, a backfill or a catalogue import no longer holds up the shop's events."""
+    async def route(self, fetched: Fetched, live: bool) -> set[TopicPartition]:
+        """Returns the partitions written to. Once `live`, a backfill no longer holds up the shop's events."""
         lag = {tp: more for tp, more in fetched.lag.items() if not live or tp.topic in self.cluster.event_inputs}
         await self._decoder.prepare(self._framed(fetched))
         for partition, records in fetched.records.items():
@@ -80,6 +80,7 @@ class Router:
                 outgoing[0].append(entry)
         await asyncio.gather(*(self._send(partition, entries) for partition, entries in outgoing.items()))
         self.done |= fetched.positions | {partition: held[0][1].offset for partition, held in self.merger.held.items()}
+        return {TopicPartition(self.cluster.events, partition) for partition in outgoing}
 
     def _framed(self, fetched: Fetched) -> Iterator[bytes | None]:
         """Whatever may name a schema. An event's key is never read."""

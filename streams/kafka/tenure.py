@@ -24,7 +24,6 @@ log = logging.getLogger(__name__)
 _COMMIT_SECONDS = 1.0
 _TOPIC_CHECK_SECONDS = 30.0
 _IDLE_SECONDS, _BUSY_SECONDS = 0.5, 0.02
-_ROUTED_SECONDS = 0.002
 
 
 class Tenure:
@@ -92,18 +91,19 @@ class Tenure:
                 continue
             fetched = await consumer.fetch(wanted, timeout)
             self._lag = fetched.lag
-            await self._deliver(inputs := fetched.only(self._inputs), router.done)
-            if inputs.records and not owner.closing and (ours := wanted & self._events):
+            routed_to = await self._deliver(fetched.only(self._inputs), router.done)
+            if routed_to and not owner.closing and (ours := wanted & routed_to):
                 # What has just been routed would otherwise wait out a whole batch.
-                fetched = fetched.then(await consumer.fetch(ours, _ROUTED_SECONDS))
+                fetched = fetched.then(await consumer.fetch(ours, _BUSY_SECONDS))
             positions = {partition: owner.shards[partition.partition].position for partition in self._events}
             await self._deliver(fetched.only(self._events), positions)
         await owner.checkpoint()
         await self._commit()
 
-    async def _deliver(self, fetched: Fetched, reached: Mapping[TopicPartition, int]) -> None:
+    async def _deliver(self, fetched: Fetched, reached: Mapping[TopicPartition, int]) -> Any:
         if fetched.positions and (fetched.records or fetched.positions != reached):
-            await self._consumer.deliver(next(iter(fetched.positions)), fetched)
+            return await self._consumer.deliver(next(iter(fetched.positions)), fetched)
+        return None
 
     async def _checkpoints(self) -> None:
         while True:

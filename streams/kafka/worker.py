@@ -76,9 +76,9 @@ class KafkaWorker(Service):
         finally:
             self.host_trainer(False)
 
-    async def route(self, inputs: Fetched) -> None:
+    async def route(self, inputs: Fetched) -> set[TopicPartition]:
         assert self._tenure
-        await self._tenure.router.route(inputs, live=self.ready)
+        return await self._tenure.router.route(inputs, live=self.ready)
 
     async def recommend(self, events: Fetched) -> None:
         assert self._tenure
