@@ -10,10 +10,11 @@ from benchmarks.harness import deployment, report
 from tests.faults import FAULTS, Chaos, Traffic, audit
 
 
-def main(faults: int = 50, seed: int = 7) -> None:
+def main(faults: int = 50, seed: int = 7, brokers: int = 1) -> None:
+    """With several brokers, every topic is replicated on all, and the last one is restarted."""
     plan = [FAULTS[number % len(FAULTS)] for number in range(faults)]
     random.Random(seed).shuffle(plan)
-    with deployment() as (shop, broker):
+    with deployment(brokers) as (shop, broker):
         chaos, traffic = Chaos(shop, broker, seed), Traffic(shop, seed)
         traffic.start()
         for number, fault in enumerate(plan, 1):

@@ -4,23 +4,45 @@ import json
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import psutil
 
+from connectors.kafka.local_broker import free_port
 from tests.deployment import Broker, Deployment
+
+_REPLICATED = ("default", "offsets.topic", "transaction.state.log")
 
 
 @contextmanager
-def deployment() -> Iterator[tuple[Deployment, Broker]]:
-    with tempfile.TemporaryDirectory(prefix="streamrec-bench-", ignore_cleanup_errors=True) as folder:
-        broker = Broker(Path(folder, "kafka"))
-        try:
-            with Deployment(Path(folder), broker.start()) as shop:
-                yield shop, broker
-        finally:
-            broker.stop()
+def deployment(brokers: int = 1) -> Iterator[tuple[Deployment, Broker]]:
+    """And the last of its brokers. The first is the controller too."""
+    with ExitStack() as stack:
+        scratch = tempfile.TemporaryDirectory(prefix="streamrec-bench-", ignore_cleanup_errors=True)
+        folder, controller, cluster = Path(stack.enter_context(scratch)), f"127.0.0.1:{free_port()}", []
+        for node in range(1, brokers + 1):
+            cluster.append(broker := Broker(folder / f"kafka-{node}"))
+            stack.callback(broker.stop)
+            listeners = f"PLAINTEXT://{broker.address}" + (f",CONTROLLER://{controller}" if node == 1 else "")
+            broker.properties = [
+                f"node.id={node}",
+                f"listeners={listeners}",
+                f"controller.quorum.voters=1@{controller}",
+            ]
+            broker.properties += [f"{name}.replication.factor={brokers}" for name in _REPLICATED]
+            if node > 1:
+                _join(broker, node, cluster[0])
+            broker.start()
+        yield stack.enter_context(Deployment(folder, cluster[0].address)), cluster[-1]
+
+
+def _join(broker: Broker, node: int, controller: Broker) -> None:
+    broker.properties.append("process.roles=broker")
+    lines = (controller.folder / "logs/meta.properties").read_text().splitlines()
+    cluster_id = next(line for line in lines if line.startswith("cluster.id"))
+    (broker.folder / "logs").mkdir(parents=True)
+    (broker.folder / "logs/meta.properties").write_text(f"{cluster_id}\nnode.id={node}\nversion=1\n")
 
 
 def sharing(host: Deployment, name: str) -> Deployment:

@@ -40,11 +40,11 @@ def eventually(probe, seconds=60, pause=0.05):
 class Broker:
     def __init__(self, folder):
         self.folder, self.port, self.process = folder, free_port(), None
-        self.address = f"127.0.0.1:{self.port}"
+        self.address, self.properties = f"127.0.0.1:{self.port}", []
 
     def start(self, *properties):
         command = [*STREAMREC, "broker", "--port", str(self.port), "--data", str(self.folder)]
-        command += [f"--property={line}" for line in properties]
+        command += [f"--property={line}" for line in (*self.properties, *properties)]
         self.process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
         assert any("listening" in line for line in self.process.stdout), "the broker did not start"
         return self.address
