@@ -10,13 +10,15 @@ from connectors.errors import StreamrecError
 from connectors.files.events import read_events
 from connectors.http_client import WorkerClient
 from connectors.kafka.admin import ensure_topics
-from connectors.kafka.blocking import sender
+from connectors.kafka.bulk import bulk_sender
+from connectors.packing import in_messages
 from connectors.records import Event, ItemUpdate, Kind, UserUpdate, id_of
 from connectors.wire import native, to_wire
 from streamrec.console import errors, progress
 from streamrec.inputs import Inputs, reported, rows_in
 from streamrec.settings import Settings
-from streams.messages import in_messages
+
+_STEP = 1000
 
 Sendable = Event | ItemUpdate | UserUpdate
 Send = Callable[[Sequence[Sendable]], None]
@@ -26,8 +28,9 @@ def send_files(settings: Settings, inputs: Inputs, history: bool, rate: float | 
     updates, log = inputs.updates(settings.files), read_events(inputs.events, settings.files, settings.input)
     destination = _to_kafka if settings.broker else _to_worker
     with destination(settings, history) as send, progress("Sending", log.rows) as advance:
-        send(updates)
-        sent, started, step = 0, time.monotonic(), max(1, int(rate / 50)) if rate else 1000
+        for at in range(0, len(updates), _STEP):
+            send(updates[at : at + _STEP])
+        sent, started, step = 0, time.monotonic(), max(1, int(rate / 50)) if rate else _STEP
         for batch in reported(log):
             for at in range(0, len(batch), step):
                 if rate:
@@ -52,16 +55,14 @@ def _on_the_wire(record: Sendable, history: bool) -> tuple[str, str, bytes]:
 def _to_kafka(settings: Settings, history: bool) -> Iterator[Send]:
     cluster = settings.cluster
     ensure_topics(cluster, settings.sessions.retention_ms)
-    with sender(cluster) as out:
 
-        def send(records: Sequence[Sendable]) -> None:
-            for record in records:
-                role, key, value = _on_the_wire(record, history)
-                bought = role == "events" and isinstance(record, Event) and record.kind in (Kind.PURCHASE, Kind.REFUND)
-                out.send(cluster.by_role["purchases" if bought else role], key.encode(), value)
-            out.flush()
+    def addressed(record: Sendable) -> tuple[str, bytes, bytes]:
+        role, key, value = _on_the_wire(record, history)
+        bought = role == "events" and isinstance(record, Event) and record.kind in (Kind.PURCHASE, Kind.REFUND)
+        return cluster.by_role["purchases" if bought else role], key.encode(), value
 
-        yield send
+    with bulk_sender(cluster) as send:
+        yield lambda records: send(map(addressed, records))
 
 
 @contextmanager

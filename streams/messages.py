@@ -1,8 +1,5 @@
 """The messages of the internal topics. These are stored formats: only append fields, with defaults."""
 
-from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
-
 import numpy as np
 from msgspec import Struct
 
@@ -12,11 +9,6 @@ from models.observations import PARTNER, ROW, Observations
 from models.slates import Amendment
 from streams.baskets.notes import BasketNote
 from streams.logbook.slates import LoggedSlates
-
-T = TypeVar("T")
-
-MESSAGE_BYTES = 256 * 1024
-"""A message is closed once it is this large."""
 
 
 class Source(Struct, array_like=True, frozen=True):
@@ -86,16 +78,3 @@ class Mark(Struct, array_like=True):
 ROUTED_FORMAT = Format("routed events", 2, Routed)
 LEARNING_FORMAT = Format("learning", 2, Learning)
 MARK_FORMAT = Format("checkpoint", 1, Mark)
-
-
-def in_messages(parts: Iterable[T], size: Callable[[T], int]) -> Iterator[list[T]]:
-    message: list[T] = []
-    total = 0
-    for part in parts:
-        message.append(part)
-        total += size(part)
-        if total >= MESSAGE_BYTES:
-            yield message
-            message, total = [], 0
-    if message:
-        yield message

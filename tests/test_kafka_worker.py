@@ -9,6 +9,8 @@ from contextlib import suppress
 
 import pytest
 from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
+from confluent_kafka.admin import NewTopic
+from kafka.partitioner import murmur2
 
 from connectors.records import Event, Kind
 from streamrec.shop import Shop
@@ -116,6 +118,23 @@ def test_old_records_and_an_overlapping_backfill_teach_once_and_emit_nothing(sho
     assert worker.metric("deployment_records", outcome="duplicate") == 800
     shop.produce(shop.topics.clicks, [{"user_id": "new", "item_id": "hat"}])
     assert [made["items"][0] for made in shop.lists(1)] == ["cap"]
+
+
+def test_send_puts_each_user_where_a_java_client_would_in_order_and_says_when_kafka_refuses(shop, tmp_path):
+    rows = [(f"u{n % 7}", f"i{n}") for n in range(2500)]
+    (log := tmp_path / "log.csv").write_text("user_id,item_id\n" + "".join(f"{user},{item}\n" for user, item in rows))
+    streamrec("send", log, *shop.options())
+    records = shop.read(shop.topics.clicks)
+    sent = [(record.key().decode(), json.loads(record.value())["item_id"]) for record in records]
+    assert sorted(sent, key=lambda row: row[0]) == sorted(rows, key=lambda row: row[0])
+    assert all(record.partition() == (murmur2(record.key()) & 0x7FFFFFFF) % 3 for record in records)
+
+    (items := tmp_path / "items.jsonl").write_text(json.dumps({"item_id": "i1", "title": "x" * 400_000}))
+    small = NewTopic(f"{shop.topics.items}-small", 1, config={"max.message.bytes": "100000"})
+    shop.admin.create_topics([small])[small.topic].result()
+    refused = streamrec("send", log, "--items", items, *shop.options(f"topics.items={small.topic}"), check=False)
+    assert refused.returncode == 1
+    assert "did not take every record" in refused.stderr.splitlines()[-1]
 
 
 def test_expired_and_recreated_input_is_noticed(shop):

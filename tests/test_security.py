@@ -61,12 +61,19 @@ def test_every_client_connects_with_tls_and_sasl_and_refusals_are_one_line(own_b
         wrong = shop.start(f"kafka.security.password=not-{PASSWORD}")
         assert wrong.process.wait(60) == 1
         deny = ("User:shop", "*", kafka.AclOperation.READ, kafka.AclPermissionType.DENY)
+        deny_writing = ("User:shop", "*", kafka.AclOperation.WRITE, kafka.AclPermissionType.DENY)
         allow = ("User:shop", "*", kafka.AclOperation.ALL, kafka.AclPermissionType.ALLOW)
         topic = (kafka.ResourceType.TOPIC, "purchases", kafka.ResourcePatternType.LITERAL)
-        for created in shop.admin.create_acls([kafka.AclBinding(*topic, *rule) for rule in (deny, allow)]).values():
+        bindings = [kafka.AclBinding(*topic, *rule) for rule in (deny, deny_writing, allow)]
+        for created in shop.admin.create_acls(bindings).values():
             created.result()
         denied = shop.start(state="b")
         assert denied.process.wait(60) == 1
+
+        log.write_text("user_id,item_id,order_id\nann,mug,1\n")
+        unsent = streamrec("send", log, *shop.options(), check=False)
+        assert (unsent.returncode, unsent.stderr.count("\n")) == (1, 1)
+        assert all(word in unsent.stderr for word in ("denies access", "purchases"))
 
         assert wrong.log.count("\n") == 1
         assert "refused the credentials" in wrong.log

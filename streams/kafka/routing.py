@@ -14,9 +14,10 @@ from connectors.kafka.admin import Described
 from connectors.kafka.batches import Fetched
 from connectors.kafka.clients import Outgoing, Producer
 from connectors.kafka.config import Cluster
+from connectors.packing import in_messages
 from connectors.records import Event, Forwarded, Record, Rejected, UserUpdate
 from streams.kafka.merging import Merger
-from streams.messages import ROUTED_FORMAT, Routed, Source, in_messages
+from streams.messages import ROUTED_FORMAT, Routed, Source
 from streams.users.shard import partition_of
 
 HISTORY_MS = 3_600_000

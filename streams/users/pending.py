@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import msgspec
 import numpy as np
 
+from connectors.packing import in_messages
 from connectors.records import Event, Forwarded, ItemUpdate, Rejected
 from models.history import Moment, stack
 from models.observations import observe
@@ -15,7 +16,7 @@ from streams.experiments import Step, sums_of
 from streams.logbook.episodes import Episode
 from streams.logbook.sampling import JudgedList, samples_of
 from streams.logbook.slates import logged
-from streams.messages import Learning, Source, in_messages
+from streams.messages import Learning, Source
 from streams.users.sessions import User
 
 _LIST_BYTES = 6000
