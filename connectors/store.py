@@ -47,7 +47,8 @@ class Store:
         options.set_max_log_file_size(1 << 20)
         access = AccessType.secondary(str(self._follower)) if self._follower else AccessType.read_write()
         with self._explained():
-            self._db = Rdict(str(self.folder / "rocksdb"), options, access_type=access)
+            # Unless the column family is named, it keeps the options that it was created with, and gets a tiny cache.
+            self._db = Rdict(str(self.folder / "rocksdb"), options, {"default": options}, access)
 
     @property
     def db(self) -> Rdict:
