@@ -129,9 +129,10 @@ def evaluate(
 ) -> None:
     """Compare the pipeline with single models on a log: test first, then train."""
     settings = _settings(config, assignments)
-    from streamrec.inputs import Inputs
+    from streamrec.inputs import Inputs, refuse_overwriting
 
     inputs, models = Inputs(events, items, users), model or []
+    refuse_overwriting(report, *inputs, option="--report")
     if surface == "next_order" or "basket-lstm" in models:
         from streamrec.next_order import evaluate_next_order
 

@@ -27,9 +27,9 @@ class Inputs(NamedTuple):
         return updates
 
 
-def refuse_overwriting(output: Path | None, *inputs: Path | None) -> None:
+def refuse_overwriting(output: Path | None, *inputs: Path | None, option: str = "--output") -> None:
     if output and output.exists() and any(path and path.exists() and output.samefile(path) for path in inputs):
-        raise StreamrecError(f"{output} is an input: pass another --output")
+        raise StreamrecError(f"{output} is an input: pass another {option}")
 
 
 def reported(log: EventLog) -> Iterator[list[Event]]:

@@ -1,10 +1,8 @@
 """`evaluate --surface next_order`."""
 
-from importlib.resources import files
 from itertools import chain, groupby
 from pathlib import Path
 
-import jinja2
 import msgspec
 from rich import box
 from rich.console import Console
@@ -15,6 +13,7 @@ from connectors.files.events import read_events
 from streamrec.console import progress
 from streamrec.inputs import Inputs, reported, rows_in
 from streamrec.offline import time_option
+from streamrec.report import write_page
 from streamrec.settings import Settings
 from streams.baskets.evaluation import MODELS, MODES, Evaluation, Results, orders_ahead
 from streams.replay import Replay
@@ -67,6 +66,4 @@ def _show(results: Results, report: Path | None, as_json: bool) -> None:
                 table.add_row(*row)
             Console(width=110).print(table)
     if report:
-        page = jinja2.Template(files("streamrec").joinpath("next_order.html").read_text("utf-8"), autoescape=True)
-        report.parent.mkdir(parents=True, exist_ok=True)
-        report.write_text(page.render(results=results, tables=tables), "utf-8")
+        write_page(report, "next_order.html", results=results, tables=tables)

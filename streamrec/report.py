@@ -19,9 +19,13 @@ def show(results: Results, report: Path | None, as_json: bool) -> None:
     else:
         _print_tables(results)
     if report:
-        page = jinja2.Template(files("streamrec").joinpath("report.html").read_text("utf-8"), autoescape=True)
-        report.parent.mkdir(parents=True, exist_ok=True)
-        report.write_text(page.render(results=results, tables=_tables(results)), "utf-8")
+        write_page(report, "report.html", results=results, tables=_tables(results))
+
+
+def write_page(path: Path, template: str, **values: object) -> None:
+    page = jinja2.Template(files("streamrec").joinpath(template).read_text("utf-8"), autoescape=True)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(page.render(**values), "utf-8")
 
 
 def _tables(results: Results) -> dict[str, list[list[str]]]:

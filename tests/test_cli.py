@@ -56,6 +56,15 @@ def test_a_failure_is_one_line_that_names_the_cause(arguments, cause, tmp_path):
     assert (done.returncode > 0, done.stderr.count("\n"), cause in done.stderr) == (True, 1, True), done.stderr
 
 
+@pytest.mark.parametrize(
+    "arguments", [["replay", "--output"], ["rules", "--output"], ["evaluate", "--since", "2026-01-01", "--report"]]
+)
+def test_no_command_writes_over_its_input(arguments, tmp_path):
+    (log := tmp_path / "log.csv").write_text(text := "user_id,item_id\nann,mug\n")
+    done = streamrec(*arguments, "log.csv", log, check=False, cwd=tmp_path)
+    assert (f"is an input: pass another {arguments[-1]}" in done.stderr, log.read_text()) == (True, text)
+
+
 def test_models_are_listed_by_name():
     listed = {
         model["name"]: model["on"] for model in json.loads(streamrec("models", "--json", "--set", "without=sdm").stdout)
