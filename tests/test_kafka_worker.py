@@ -129,12 +129,16 @@ def test_send_puts_each_user_where_a_java_client_would_in_order_and_says_when_ka
     assert sorted(sent, key=lambda row: row[0]) == sorted(rows, key=lambda row: row[0])
     assert all(record.partition() == (murmur2(record.key()) & 0x7FFFFFFF) % 3 for record in records)
 
-    (items := tmp_path / "items.jsonl").write_text(json.dumps({"item_id": "i1", "title": "x" * 400_000}))
     small = NewTopic(f"{shop.topics.items}-small", 1, config={"max.message.bytes": "100000"})
     shop.admin.create_topics([small])[small.topic].result()
-    refused = streamrec("send", log, "--items", items, *shop.options(f"topics.items={small.topic}"), check=False)
+    items, options = tmp_path / "items.jsonl", shop.options(f"topics.items={small.topic}")
+    items.write_text("\n".join(json.dumps({"item_id": n, "title": "x" * 1000}) for n in range(1000)))
+    streamrec("send", log, "--items", items, *options)
+    assert len(shop.read(small.topic)) == 1000
+    items.write_text(json.dumps({"item_id": "i1", "title": "x" * 400_000}))
+    refused = streamrec("send", log, "--items", items, *options, check=False)
     assert refused.returncode == 1
-    assert "did not take every record" in refused.stderr.splitlines()[-1]
+    assert f"did not take every record for {small.topic}" in refused.stderr.splitlines()[-1]
 
 
 def test_expired_and_recreated_input_is_noticed(shop):

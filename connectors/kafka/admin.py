@@ -42,6 +42,11 @@ _connections.setLevel(logging.WARNING)
 _connections.propagate = False
 
 
+def is_denial(error: BaseException) -> bool:
+    """Of either client library."""
+    return "Authorization" in type(error).__name__
+
+
 @contextmanager
 def explained(cluster: Cluster) -> Iterator[None]:
     """Turns a failure of kafka-python into one line."""
@@ -50,7 +55,7 @@ def explained(cluster: Cluster) -> Iterator[None]:
     except errors.KafkaError as error:
         cause = _last_refusal.error if "bootstrap" in str(error) and _last_refusal.error else error
         name, detail = type(cause).__name__, " ".join(str(cause).split())[:300]
-        if "Authorization" in name:
+        if is_denial(cause):
             raise StreamrecError(f"Kafka at {cluster.broker} denies access: {detail}") from error
         if "Authentication" in name or "Sasl" in name:
             raise StreamrecError(f"Kafka at {cluster.broker} refused the credentials: {detail}") from error
@@ -86,7 +91,7 @@ def ensure_topics(cluster: Cluster, retention_ms: int) -> None:
             except errors.TopicAlreadyExistsError:
                 pass
             except errors.BrokerResponseError as error:
-                cause = "access is denied" if "Authorization" in type(error).__name__ else type(error).__name__
+                cause = "access is denied" if is_denial(error) else type(error).__name__
                 raise StreamrecError(f"cannot use or create the topic {name}: {cause}") from error
         admin.wait_for_topics(list(missing))
 

@@ -85,9 +85,11 @@ async def committed_offsets(consumer: Any, partitions: Iterable[TopicPartition])
 
 
 async def one_answer_each(consumer: Any, wanted: set[TopicPartition], timeout: float) -> dict[TopicPartition, Any]:
-    """From each broker. Nothing is fetched ahead: it would be stale after a batch, and hold up the next request."""
+    """From each broker. No request is sent after it: the answer would go stale during a batch, and hold up the next."""
     records: dict[TopicPartition, Any] = {}
     waiting, leader_of = set(wanted), consumer._client.cluster.leader_for_partition
+    # A broker has one request at a time, which must not outlast this call by much if it leaves partitions out.
+    consumer._fetcher._fetch_max_wait_ms = min(round(1000 * timeout), _FETCH_WAIT_MS)
     consumer.resume(*waiting)
     while waiting and (more := await consumer.getmany(*waiting, timeout_ms=1000 * timeout)):
         brokers = set(map(leader_of, more))
@@ -113,7 +115,6 @@ class _Thread(driver.AIOKafkaConsumerThread):
             heartbeat_interval_ms=session_ms // 8,
             rebalance_timeout_ms=30_000,
             max_poll_interval_ms=3_600_000,  # Restoring a large state fetches nothing.
-            fetch_max_wait_ms=_FETCH_WAIT_MS,
             max_partition_fetch_bytes=_FETCH_BYTES,
             consumer_timeout_ms=_FETCH_WAIT_MS,
             metadata_max_age_ms=30_000,
@@ -150,8 +151,6 @@ class BatchConsumer(driver.Consumer):
         return await asyncio.wrap_future(running)
 
     async def fetch(self, wanted: set[TopicPartition], timeout: float) -> Fetched:
-        """A broker answers one request at a time: if it has nothing of `wanted`, its other partitions wait too."""
-
         async def fetch(consumer: Any) -> Fetched:
             records = await one_answer_each(consumer, wanted, timeout)
             positions, lag = {}, {}

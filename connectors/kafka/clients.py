@@ -22,14 +22,20 @@ _TRANSACTION_MS = 15_000
 class Producer:
     """Sends whole batches, which costs a tenth as much per record as `send`."""
 
-    def __init__(self, cluster: Cluster, transactional_id: str | None = None, compress: bool = True) -> None:
+    def __init__(
+        self,
+        cluster: Cluster,
+        transactional_id: str | None = None,
+        compress: bool = True,
+        batch_bytes: int = _BATCH_BYTES,
+    ) -> None:
         self.client = AIOKafkaProducer(
             **cluster.options,
             enable_idempotence=True,
             transactional_id=transactional_id,
             transaction_timeout_ms=_TRANSACTION_MS,
             compression_type="snappy" if compress else None,  # aiokafka's lz4 is the slow, high-ratio kind.
-            max_batch_size=_BATCH_BYTES,
+            max_batch_size=batch_bytes,
             max_request_size=MAX_MESSAGE_BYTES,
             retry_backoff_ms=50,
         )

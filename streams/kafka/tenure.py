@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 _COMMIT_SECONDS = 1.0
 _TOPIC_CHECK_SECONDS = 30.0
-_IDLE_SECONDS, _BUSY_SECONDS = 0.5, 0.02
+_IDLE_SECONDS, _BUSY_SECONDS, _PROMPT_SECONDS = 0.5, 0.02, 0.008
 
 
 class Tenure:
@@ -82,23 +82,27 @@ class Tenure:
             consumer.seek(partition, max(offset or 0, first[partition]))
 
     async def _turns(self) -> None:
-        router, owner, consumer = self.router, self.owner, self._consumer
+        owner, waiting = self.owner, Fetched({}, {}, {})
         while not owner.closing:
-            held = router.merger.held.keys() | owner.merger.held.keys()
-            wanted, timeout = (self._inputs | self._events) - held, _BUSY_SECONDS if held else _IDLE_SECONDS
-            if not wanted and not held:
-                await asyncio.sleep(timeout)
-                continue
-            fetched = await consumer.fetch(wanted, timeout)
-            self._lag = fetched.lag
-            routed_to = await self._deliver(fetched.only(self._inputs), router.done)
-            if routed_to and not owner.closing and (ours := wanted & routed_to):
+            fetched = waiting.then(await self._fetch(_PROMPT_SECONDS if waiting.records else _IDLE_SECONDS))
+            routed_to, waiting = await self._deliver(fetched.only(self._inputs), self.router.done), Fetched({}, {}, {})
+            if routed_to and routed_to & self._events and not owner.closing:
                 # What has just been routed would otherwise wait out a whole batch.
-                fetched = fetched.then(await consumer.fetch(ours, _BUSY_SECONDS))
+                later = await self._fetch(_BUSY_SECONDS)
+                fetched, waiting = fetched.then(later), later.only(self._inputs)
             positions = {partition: owner.shards[partition.partition].position for partition in self._events}
             await self._deliver(fetched.only(self._events), positions)
         await owner.checkpoint()
         await self._commit()
+
+    async def _fetch(self, timeout: float) -> Fetched:
+        held = self.router.merger.held.keys() | self.owner.merger.held.keys()
+        wanted, timeout = (self._inputs | self._events) - held, min(timeout, _BUSY_SECONDS) if held else timeout
+        if not wanted:
+            await asyncio.sleep(timeout)
+        fetched = await self._consumer.fetch(wanted, timeout)
+        self._lag = fetched.lag
+        return fetched
 
     async def _deliver(self, fetched: Fetched, reached: Mapping[TopicPartition, int]) -> Any:
         if fetched.positions and (fetched.records or fetched.positions != reached):

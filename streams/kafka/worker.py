@@ -15,7 +15,7 @@ from connectors.formats import Format
 from connectors.http.backend import Submission, Unavailable
 from connectors.http.messages import Receipt, Refusal
 from connectors.http.panels import Worker
-from connectors.kafka.admin import Unreachable, describe_topics, ensure_topics
+from connectors.kafka.admin import Unreachable, describe_topics, ensure_topics, is_denial
 from connectors.kafka.batches import Fetched, KafkaApp
 from connectors.kafka.clients import Producer
 from connectors.kafka.config import Cluster
@@ -176,7 +176,7 @@ class KafkaWorker(Service):
         """Only a new assignment makes this worker the owner again: new producers now could fence the rightful one."""
         if isinstance(error, StoreDamaged):
             self._rebuild(error)
-        elif isinstance(error, _PASSING) and "Authorization" not in type(error).__name__:
+        elif isinstance(error, _PASSING) and not is_denial(error):
             log.warning("rejoining the group after %r", error)
         else:
             raise error
@@ -229,5 +229,5 @@ def _kafka_key(record: Record) -> bytes:
 
 
 def _explained(error: KafkaError) -> StreamrecError:
-    cause = "Kafka denies access" if "Authorization" in type(error).__name__ else "Kafka failed"
+    cause = "Kafka denies access" if is_denial(error) else "Kafka failed"
     return StreamrecError(f"{cause}: {error}")
