@@ -36,14 +36,13 @@ class Contender:
 
     def answer(self, events: list[Message]) -> Cost:
         """Until each has its list in the output topic."""
-        return self._cost(self.shop.topics.clicks, events, lambda: self.end_of(self.shop.topics.recommendations))
+        return self._cost(self.shop.topics.clicks, events, self._lists)
 
     def trainers(self) -> list[int]:
         return []
 
-    def end_of(self, topic: str) -> int:
-        """The sum over its partitions."""
-        partitions = [TopicPartition(topic, n) for n in self._reader.partitions_for_topic(topic)]
+    def _lists(self) -> int:
+        partitions = [TopicPartition(self.shop.topics.recommendations, n) for n in range(_PARTITIONS)]
         return sum(self._reader.end_offsets(partitions).values())
 
     def _cost(self, topic: str, events: list[Message], done: Callable[[], float]) -> Cost:

@@ -51,6 +51,8 @@ def main(events: Path, items: Path | None = None, first: int = 60_000) -> None:
             report(model=name, training_us=round(1e6 * spent / replay.replica.outcomes["accepted"]))
         funnel = Funnel(settings, replay.replica, Served(replay.trainer.version, settings))
         learner = next(learner for learner in replay.trainer.learners if isinstance(learner, SlateLearner))
+        if not (funnel.served.ltr and learner.trainings.keys() >= set(SLATE_MODELS)):
+            raise SystemExit("some rankers were never trained: raise --first")
         # Whether or not they have been promoted.
         funnel.served.slate_models = {name: training.model for name, training in learner.trainings.items()}
         for name in variants:

@@ -9,22 +9,23 @@ import typer
 from benchmarks.contenders import Streamrec
 from benchmarks.harness import deployment, peak_mb, report
 from benchmarks.traffic import generated
+from connectors.kafka.blocking import PartitionReader
+from connectors.kafka.config import Cluster
 from connectors.kafka.shelf import KafkaShelf
-from streamrec.settings import Settings
 from streams.loading import load_replica
+from streams.messages import LEARNING_FORMAT
 from streams.releases import Releases
-from streams.training.service import TopicLog
+from streams.replica import Replica
 
 
-def folding_us(settings: Settings, offset: int) -> float:
-    """What each worker spends on learning an event, however many workers there are. From `offset` of the log."""
-    replica = load_replica(Releases(KafkaShelf(settings.cluster)), settings)
-    messages = [message for _, message in TopicLog(settings.cluster).read(offset)]
-    for half in (messages[: len(messages) // 2], messages[len(messages) // 2 :]):  # The first loads the kernels.
-        started = time.thread_time()
-        for message in half:
-            replica.fold(message)
-    return 1e6 * (time.thread_time() - started) / sum(message.outcomes.get("accepted", 0) for message in half)
+def folding_us(cluster: Cluster, replica: Replica) -> float:
+    """What every worker spends on decoding and learning an event. The log's first half only warms `replica` up."""
+    records = list(PartitionReader(cluster, cluster.learning, 0).read(replica.offset))
+    for half in (records[: len(records) // 2], records[len(records) // 2 :]):
+        events, started = replica.outcomes["accepted"], time.thread_time()
+        for record in half:
+            replica.fold(LEARNING_FORMAT.decode(record.value))
+    return 1e6 * (time.thread_time() - started) / (replica.outcomes["accepted"] - events)
 
 
 def main(
@@ -42,9 +43,10 @@ def main(
         system.stock(traffic.catalogue)
         report(measure="history of one-time visitors, last step", **system.learn(traffic.visitors)[-1]._asdict())
         system.learn(islice(traffic.events, warm_up))
+        replica = load_replica(Releases(KafkaShelf(cluster := shop.settings.cluster)), shop.settings)
         for count in workers or [1]:
             system.grow_to(count)
-            costs, offset = [], system.end_of(shop.settings.cluster.learning)
+            costs = []
             for _ in range(1 + runs):  # The first fills the caches.
                 system.await_training()
                 costs.append(system.answer(list(islice(traffic.events, burst))).cpu_us)
@@ -57,7 +59,7 @@ def main(
                 models=system.workers[0].json("/recommendations/anyone")["model"],
             )
         system.await_training()
-        folding = folding_us(shop.settings, offset)
+        folding = folding_us(cluster, replica)
         report(folding_us=folding, ceiling_per_second=round(1e6 / folding))
 
 
