@@ -35,7 +35,11 @@ def send_files(settings: Settings, inputs: Inputs, history: bool, rate: float | 
             for at in range(0, len(batch), step):
                 if rate:
                     time.sleep(max(0, started + sent / rate - time.monotonic()))
-                send(events := batch[at : at + step])
+                try:
+                    send(events := batch[at : at + step])
+                except StreamrecError as error:
+                    arrived = f"The first {sent:,} events arrived, and some of the next {len(events):,} may have."
+                    raise StreamrecError(f"{error}. {arrived}") from error
                 advance(rows_in(events))
                 sent += len(events)
     errors.print(f"Sent {sent:,} events to {settings.broker or settings.http}")

@@ -140,6 +140,12 @@ def test_send_puts_each_user_where_a_java_client_would_in_order_and_says_when_ka
     assert refused.returncode == 1
     assert f"did not take every record for {small.topic}" in refused.stderr.splitlines()[-1]
 
+    tiny = NewTopic(f"{shop.topics.purchases}-tiny", 1, config={"max.message.bytes": "99"})
+    shop.admin.create_topics([tiny])[tiny.topic].result()
+    log.write_text("user_id,item_id,type\n" + "u,i,click\n" * 2500 + "u,i,purchase\n")
+    refused = streamrec("send", log, *shop.options(f"topics.purchases={tiny.topic}"), check=False)
+    assert refused.stderr.endswith("The first 2,000 events arrived, and some of the next 501 may have.\n")
+
 
 def test_expired_and_recreated_input_is_noticed(shop):
     topic = shop.topics.clicks
