@@ -1,7 +1,7 @@
 """Blocking clients, for the commands, the trainer and the shelf."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -49,32 +49,17 @@ class PartitionReader:
         self._consumer.close()
 
 
-class Sender:
-    def __init__(self, producer: Any) -> None:
-        self._producer = producer
-        self._failures: list[Exception] = []
-
-    def send(self, topic: str, key: bytes, value: bytes | None, partition: int | None = None) -> Any:
-        self._raise_failure()
-        return self._producer.send(topic, value, key, partition=partition).add_errback(self._failures.append)
-
-    def flush(self) -> None:
-        """Raises unless every record so far is acknowledged."""
-        self._producer.flush()
-        self._raise_failure()
-
-    def _raise_failure(self) -> None:
-        if self._failures:
-            raise self._failures[0]
-
-
 @contextmanager
-def sender(cluster: Cluster) -> Iterator[Sender]:
+def sender(cluster: Cluster, topic: str) -> Iterator[Callable[[int, str, bytes | None], int]]:
+    """Each call takes a partition, a key and a value, and returns the record's offset once it is acknowledged."""
+
+    def send(partition: int, key: str, value: bytes | None) -> int:
+        return int(producer.send(topic, value, key.encode(), partition=partition).get().offset)
+
     with explained(cluster):
-        producer = KafkaProducer(**cluster.options, batch_size=256 << 10, linger_ms=2, allow_auto_create_topics=False)
+        producer = KafkaProducer(**cluster.options, linger_ms=0, allow_auto_create_topics=False)
         try:
-            yield (opened := Sender(producer))
-            opened.flush()
+            yield send
         finally:
             producer.close(timeout=1)
 

@@ -14,6 +14,7 @@ from connectors.kafka.clients import Outgoing, Producer, partition_for
 from connectors.kafka.config import Cluster
 
 _STALL_SECONDS = 120
+"""Outlasts a broker's restart. The idempotent producer would retry for ever."""
 _BATCH_BYTES = 64 << 10
 """Small enough for a topic with a low `max.message.bytes`, since a batch that is refused is not split."""
 

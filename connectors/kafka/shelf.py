@@ -33,14 +33,11 @@ class KafkaShelf:
         self._lock = threading.Lock()
 
     def put(self, name: str, blob: bytes) -> None:
-        topic, inline = self.cluster.models, blob if len(blob) <= _INLINE_BYTES else b""
-        with sender(self.cluster) as out:
-            offsets = []
-            for number, at in enumerate(range(len(inline), len(blob), _CHUNK_BYTES)):
-                sent = out.send(topic, f"{name}/{number}".encode(), blob[at : at + _CHUNK_BYTES], _CHUNKS)
-                offsets.append(sent.get().offset)
-            manifest = Manifest(xxh3_64_digest(blob), inline, offsets)
-            out.send(topic, name.encode(), MANIFEST_FORMAT.encode(manifest), _MANIFESTS)
+        inline = blob if len(blob) <= _INLINE_BYTES else b""
+        starts = range(len(inline), len(blob), _CHUNK_BYTES)
+        with sender(self.cluster, self.cluster.models) as send:
+            offsets = [send(_CHUNKS, f"{name}/{n}", blob[at : at + _CHUNK_BYTES]) for n, at in enumerate(starts)]
+            send(_MANIFESTS, name, MANIFEST_FORMAT.encode(Manifest(xxh3_64_digest(blob), inline, offsets)))
 
     def get(self, name: str) -> bytes | None:
         if (manifest := self._manifest(name)) is None:
@@ -57,10 +54,10 @@ class KafkaShelf:
 
     def delete(self, name: str) -> None:
         if manifest := self._manifest(name):
-            with sender(self.cluster) as out:
-                out.send(self.cluster.models, name.encode(), None, _MANIFESTS)
+            with sender(self.cluster, self.cluster.models) as send:
+                send(_MANIFESTS, name, None)
                 for number in range(len(manifest.chunks)):
-                    out.send(self.cluster.models, f"{name}/{number}".encode(), None, _CHUNKS)
+                    send(_CHUNKS, f"{name}/{number}", None)
 
     def close(self) -> None:
         self._reader.close()

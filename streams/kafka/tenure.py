@@ -23,7 +23,12 @@ log = logging.getLogger(__name__)
 
 _COMMIT_SECONDS = 1.0
 _TOPIC_CHECK_SECONDS = 30.0
-_IDLE_SECONDS, _BUSY_SECONDS, _PROMPT_SECONDS = 0.5, 0.02, 0.008
+_IDLE_SECONDS = 0.5
+"""How long a fetch waits with nothing in hand. A record ends the wait at once."""
+_BUSY_SECONDS = 0.02
+"""The same while records are due, or held for merging: a slow broker must not hold up what is ready."""
+_PROMPT_SECONDS = 0.008
+"""The same with inputs waiting to be routed: about one round trip, since they are delayed by it."""
 
 
 class Tenure:
